@@ -1,0 +1,48 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraints constraints.txt
+PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile
+
+.PHONY: run test test-full lint bench constraints
+
+run: $(VENV)/.base
+	$(BIN)/handoff-gate run $(ARGS)
+
+test: $(VENV)/.test
+	$(PYTEST) -m "not full and not live"
+
+test-full: $(VENV)/.full
+	.ci/install-programs
+	$(PYTEST) -m "full and not live"
+
+lint: $(VENV)/.full
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# ONLY=gate runs tests/benchmarks/bench_gate.py alone. The harness comes last: its JSON line ends the output.
+BENCHMARKS := $(or $(ONLY),gate report review delegation routing harness)
+bench: $(VENV)/.full
+	set -e; for name in $(BENCHMARKS); do $(BIN)/python -m tests.benchmarks.bench_$$name; done
+
+constraints: $(BIN)/uv
+	$(BIN)/uv pip compile --quiet pyproject.toml --all-extras --group full --group lint --universal \
+		--python-version 3.11 --no-header --no-annotate --output-file constraints.txt
+
+$(BIN)/uv:
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --constraint constraints.txt uv
+
+$(VENV)/.base: pyproject.toml constraints.txt | $(BIN)/uv
+	$(INSTALL) --editable .
+	touch $@
+
+$(VENV)/.test: $(VENV)/.base
+	$(INSTALL) --editable ".[mcp]" --group test
+	touch $@
+
+$(VENV)/.full: $(VENV)/.test
+	$(INSTALL) --editable ".[dask,mcp,postgres,regression,tau]" --group full --group lint
+	touch $@

@@ -1,0 +1,45 @@
+"""What a trace shows that an agent did. Everywhere, None means that the data cannot tell."""
+
+from pydantic import BaseModel
+
+
+class Activity(BaseModel):
+    """The counts of one trace. Spawn attempts = workers + gate returns + refusals."""
+
+    iterations: int | None = None
+    """Model calls, by every role."""
+    tool_calls: int | None = None
+    tokens: int | None = None
+    """None when any model call has no usage: a partial sum would pass for a total."""
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    generations_without_usage: int | None = None
+    double_counted: int | None = None
+    """Generations that were recorded twice. Every other figure counts them once."""
+    tokens_by_role: dict[str, int] | None = None
+    """Keyed by `single`, `planner` and `worker`, like `largest_prompt_by_role`."""
+    largest_prompt_by_role: dict[str, int] | None = None
+
+    spawn_attempts: int | None = None
+    workers: int | None = None
+    gate_returns: int | None = None
+    refusals: int | None = None
+    duplicate_workers: int | None = None
+    """Workers that started after, or beside, one that succeeded at the same job."""
+    zero_tool_workers: int | None = None
+    """Workers that reported success with no tool call."""
+    spawns_without_tools: int | None = None
+    """Spawns refused over tool names."""
+    wasted_turns: int | None = None
+    """Planner turns spent on spawn attempts after the first success."""
+    handoff_chars: int | None = None
+    """Mean size of the arguments of the spawns that launched a worker."""
+
+    questions: int | None = None
+    """Calls to an ask-a-human tool, answered or not."""
+    placeholder_calls: int | None = None
+    """Calls whose arguments hold a redaction placeholder."""
+    unknown_tool_calls: int | None = None
+    """Calls to a tool name that does not exist."""
+    discovery_hit: float | None = None
+    """Distinct domain tools called that `search_tools` had surfaced, over distinct domain tools called."""

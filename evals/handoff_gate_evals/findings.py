@@ -1,0 +1,16 @@
+"""What reports and reviews have to say about an episode or a trace."""
+
+from pydantic import BaseModel
+
+
+class Finding(BaseModel, frozen=True):
+    """One problem, with where it is and, where there is one, its fix."""
+
+    kind: str
+    message: str
+    fix: str | None = None
+    arm: str | None = None
+    task: str | None = None
+    repeat: int | None = None
+    trace: str | None = None
+    observation: str | None = None

@@ -1,0 +1,37 @@
+"""The one trace model, for our own runs and for other people's Langfuse exports."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(slots=True, kw_only=True)
+class Observation:
+    """One Langfuse observation. `input`, `output` and `metadata` hold decoded values, not JSON text."""
+
+    id: str
+    parent_id: str | None = None
+    type: str = "SPAN"
+    """Upper case, as Langfuse's API gives it: GENERATION, TOOL, CHAIN, AGENT, SPAN and so on."""
+    name: str = ""
+    start: float | None = None
+    """Seconds since the epoch, like `end`."""
+    end: float | None = None
+    level: str = "DEFAULT"
+    status_message: str | None = None
+    model: str | None = None
+    usage: dict[str, float] | None = None
+    """Langfuse's usage details, under the provider's own keys."""
+    input: Any = None
+    output: Any = None
+    metadata: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(slots=True, kw_only=True)
+class Trace:
+    """The observations that share a trace id, in any order."""
+
+    id: str
+    name: str | None = None
+    session_id: str | None = None
+    tags: list[str] = field(default_factory=list)
+    observations: list[Observation] = field(default_factory=list)

@@ -1,0 +1,2 @@
+from .scripted import Call as Call
+from .scripted import ScriptedModel as ScriptedModel

@@ -1,0 +1,120 @@
+"""A chat model that plays a script, so that the product can be seen working without a key."""
+
+import json
+from collections.abc import Callable, Generator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+from uuid import uuid4
+
+from langchain_core.language_models import BaseChatModel, LanguageModelInput
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
+from langchain_core.outputs import ChatGeneration, ChatResult
+from langchain_core.runnables import Runnable
+from langchain_core.utils.function_calling import convert_to_openai_tool
+
+CHARS_PER_TOKEN = 4
+
+
+@dataclass(frozen=True)
+class Call:
+    """A tool call for the model to make."""
+
+    name: str
+    args: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Scene:
+    """All that a script may know before its first step."""
+
+    system: str
+    request: str
+    """The first user message."""
+    tools: dict[str, dict[str, Any]]
+    """The JSON schemas of the tools that are bound now, by name."""
+
+
+Step = Call | list[Call] | str
+Steps = Generator[Step, Any, str]
+"""A script yields a call and is sent its result, decoded where it is JSON; a list of calls and is sent a
+list of results; or a reply to the user and is sent the next user message. It returns its last reply."""
+
+
+class ScriptedModel(BaseChatModel):
+    """Replays `script` against the conversation so far, and answers with its next step.
+
+    It keeps no state, so one instance serves any number of agents, and a script must be deterministic.
+    Usage is estimated from the size of the prompt and tool schemas that the call really received.
+    """
+
+    script: Callable[[Scene], Steps]
+    model_name: str = "scripted"
+
+    @property
+    def _llm_type(self) -> str:
+        return "scripted"
+
+    def bind_tools(self, tools: Sequence[Any], **kwargs: Any) -> Runnable[LanguageModelInput, AIMessage]:
+        return self.bind(tools=[convert_to_openai_tool(tool) for tool in tools])
+
+    def _generate(
+        self, messages: list[BaseMessage], stop: Any = None, run_manager: Any = None, **kwargs: Any
+    ) -> ChatResult:
+        tools = kwargs.get("tools", [])
+        reply = _as_message(self._next_step(messages, tools))
+        prompt = _tokens(sum(map(_size, messages)) + len(json.dumps(tools)))
+        completion = _tokens(_size(reply))
+        reply.usage_metadata = {
+            "input_tokens": prompt,
+            "output_tokens": completion,
+            "total_tokens": prompt + completion,
+        }
+        return ChatResult(generations=[ChatGeneration(message=reply)])
+
+    async def _agenerate(
+        self, messages: list[BaseMessage], stop: Any = None, run_manager: Any = None, **kwargs: Any
+    ) -> ChatResult:
+        return self._generate(messages, **kwargs)
+
+    def _next_step(self, messages: list[BaseMessage], tools: list[dict[str, Any]]) -> Step:
+        said = (message.text for message in messages if isinstance(message, HumanMessage))
+        results = {message.tool_call_id: message for message in messages if isinstance(message, ToolMessage)}
+        system = "\n".join(message.text for message in messages if isinstance(message, SystemMessage))
+        schemas = {tool["function"]["name"]: tool["function"] for tool in tools}
+        steps = self.script(Scene(system, next(said, ""), schemas))
+        try:
+            step = next(steps)
+            for turn in (message for message in messages if isinstance(message, AIMessage)):
+                answers = [_decoded(results[str(call["id"])].text) for call in turn.tool_calls]
+                if isinstance(step, str):
+                    step = steps.send(next(said, ""))
+                else:
+                    step = steps.send(answers if isinstance(step, list) else answers[0])
+        except StopIteration as end:
+            return str(end.value)
+        return step
+
+
+def _as_message(step: Step) -> AIMessage:
+    if isinstance(step, str):
+        return AIMessage(step)
+    calls = step if isinstance(step, list) else [step]
+    return AIMessage(
+        "", tool_calls=[{"name": c.name, "args": c.args, "id": f"call_{uuid4().hex[:16]}"} for c in calls]
+    )
+
+
+def _decoded(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except ValueError:
+        return text
+
+
+def _size(message: BaseMessage) -> int:
+    calls = message.tool_calls if isinstance(message, AIMessage) else []
+    return len(message.text) + sum(len(call["name"]) + len(str(call["args"])) for call in calls)
+
+
+def _tokens(chars: int) -> int:
+    return chars // CHARS_PER_TOKEN + 1

@@ -1,0 +1,1 @@
+"""The `handoff-gate` command: one module for each subcommand."""

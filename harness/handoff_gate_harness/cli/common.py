@@ -1,0 +1,26 @@
+"""What the subcommands share: options, and where output goes."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from rich.console import Console
+
+JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
+HtmlOption = Annotated[Path | None, typer.Option(metavar="FILE", help="Write a self-contained page.")]
+
+
+def console(*, stderr: bool = False) -> Console:
+    """Markup is off, so that text from files and models stays text."""
+    return Console(stderr=stderr, markup=False, highlight=False, emoji=False)
+
+
+def note(message: str) -> None:
+    """Progress and warnings go to standard error, which leaves standard output to the result."""
+    console(stderr=True).print(message, soft_wrap=True)
+
+
+def print_json(result: Any) -> None:
+    sys.stdout.write(json.dumps(result, indent=2, allow_nan=False) + "\n")

@@ -1,0 +1,101 @@
+"""The protocol between the runner and a suite of tasks."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from handoff_gate_evals.errors import InputError
+
+if TYPE_CHECKING:
+    from langchain_core.language_models import BaseChatModel
+    from langchain_core.tools import BaseTool
+
+
+@dataclass(frozen=True)
+class Task:
+    """A task's identity. `version` changes whenever its content does."""
+
+    id: str
+    version: str | None = None
+    scenario: str | None = None
+    split: str | None = None
+    stratum: str | None = None
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """The judge's answer. Only `success` ranks arms."""
+
+    success: bool
+    pass_percentage: float | None = None
+    num_tests: int | None = None
+    failed_tests: Sequence[str] = ()
+    claimed_success: bool | None = None
+    """Whether the agent told the environment that it had succeeded, where it has a way to."""
+    details: Mapping[str, Any] = field(default_factory=dict)
+    """Any JSON that the suite wants kept in the record."""
+
+
+class Environment(ABC):
+    """One task, opened for one episode."""
+
+    instruction: str
+    tools: Sequence[BaseTool] = ()
+    """Read again before each user turn, so a suite may change it in `reply`."""
+    guidance: str = ""
+    """How to work in this suite. It joins the system prompt, and says nothing about the task."""
+    user_model: BaseChatModel | None = None
+    """Set by the runner before `begin` when the suite `needs_user`. Its cost is kept apart."""
+
+    async def begin(self) -> str:
+        """The first user message."""
+        return self.instruction
+
+    async def reply(self, answer: str) -> str | None:
+        """The next user message after the agent's `answer`, or None to end the episode."""
+        return None
+
+    @abstractmethod
+    async def judge(self, answer: str | None) -> Verdict:
+        """Called once after every episode, whatever stopped it. `answer` is the agent's last reply."""
+
+
+class Suite(ABC):
+    """A source of tasks, constructed with the cohort's `[suite_options]` as keyword arguments.
+
+    The runner calls `check`, `prepare` and `tasks`, then `open` for each episode, several at once under
+    `--jobs`, and `close` at the end. Bad input raises `InputError`; a broken server `InfrastructureError`.
+    """
+
+    needs_user: bool = False
+    """Whether environments need a `user_model` to play the user."""
+    notes: Sequence[str] = ()
+    """Sentences that every report on this suite must carry."""
+
+    def check(self, selection: Sequence[str], *, scripted: bool) -> None:
+        """Reject what can be rejected before any slow set-up."""
+        return
+
+    def prepare(self, selection: Sequence[str], progress: Callable[[str], None]) -> None:
+        """Install, download or generate what `selection` needs, naming each step to `progress`."""
+        return
+
+    @abstractmethod
+    def tasks(self, selection: Sequence[str]) -> list[Task]:
+        """The tasks that a cohort's `tasks` list names. An empty list selects them all."""
+
+    @abstractmethod
+    def open(self, task: Task) -> AbstractAsyncContextManager[Environment]:
+        """A fresh environment that shares no state with any other."""
+
+    def scripted_model(self, task: Task, variant: str | None) -> BaseChatModel:
+        """The model behind the spec `scripted` or `scripted:<variant>`. A user's is the variant `user`."""
+        raise InputError(f"The scripted model has no script for {task.id}; name a real one with --model.")
+
+    async def close(self) -> None:
+        """Stop whatever the suite started."""
+        return

@@ -1,0 +1,1 @@
+"""The handoff gate and its companions."""
