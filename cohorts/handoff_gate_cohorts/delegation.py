@@ -1,0 +1,159 @@
+"""A cohort's `[delegation]` table: the pool of peers, and the conditions to run them under."""
+
+from collections import Counter
+from typing import Annotated, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, StringConstraints, model_validator
+
+Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]*$", max_length=64)]
+Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+Dollars = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+CARD_FLAVOURS = ("rubric", "statistics", "judges")
+PROFILE, SOLO = "profile", "solo"
+"""What the arms are called in which a peer works alone, in Stage 1 and in Stage 2."""
+
+
+class _Table(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+class PeerSpec(_Table):
+    """One model of the pool. Prices are dollars for a million tokens."""
+
+    name: Name
+    vendor: Text
+    tier: Text | None = None
+    model: Text
+    base_url: str | None = None
+    input_price: Dollars | None = None
+    output_price: Dollars | None = None
+    rubric: Text | None = None
+    """A curator's description: this peer's card under `aware-c1`."""
+    strengths: dict[str, Annotated[float, Field(ge=0, le=1)]] = Field(default_factory=dict)
+    """For a scripted peer, the chance of getting a step right, by skill or as `default`."""
+
+    @property
+    def scripted(self) -> bool:
+        return self.model == "scripted"
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.strengths and not self.scripted:
+            raise ValueError(f"{self.name} has strengths, which need model = 'scripted'; remove them")
+        if (self.input_price is None) != (self.output_price is None):
+            raise ValueError(f"{self.name} has one price; give both input_price and output_price")
+        return self
+
+
+class JudgeSpec(_Table):
+    """A model outside the pool that summarises Stage 1 for `aware-c3`."""
+
+    model: Text
+    base_url: str | None = None
+
+
+class Condition(_Table):
+    """What an orchestrator is told about its peers, how it is told, and who has the last word."""
+
+    cards: Text | None = None
+    """One of CARD_FLAVOURS, or a card builder as `module:callable`."""
+    preload: bool = False
+    tool: bool = False
+    policy: Text | None = None
+    """A routing policy as `module:callable`."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.cards is None and (self.preload or self.tool):
+            raise ValueError("preload and tool deliver cards; say which with `cards`")
+        if self.cards and not (self.preload or self.tool or self.policy):
+            raise ValueError("nothing reads these cards; set preload, tool or policy")
+        if self.cards and self.cards not in CARD_FLAVOURS and ":" not in self.cards:
+            raise ValueError(f"cards is {self.cards!r}; use {', '.join(CARD_FLAVOURS)} or module:callable")
+        return self
+
+
+CONDITIONS = {
+    "blind": Condition(),
+    "aware-c1": Condition(cards="rubric", preload=True, tool=True),
+    "aware-c2": Condition(cards="statistics", preload=True, tool=True),
+    "aware-c3": Condition(cards="judges", preload=True, tool=True),
+    "aware-tool-only": Condition(cards="statistics", tool=True),
+}
+
+
+class DelegationSpec(_Table):
+    """A two-stage study: profile each peer alone, then let the orchestrators delegate."""
+
+    pool: list[PeerSpec] = Field(min_length=2)
+    orchestrators: list[str] = Field(default_factory=list)
+    """Empty means the whole pool."""
+    graph: Literal["orchestrator", "planner"] = "orchestrator"
+    fixes: list[str] = Field(default_factory=list)
+    conditions: list[str] = Field(default_factory=list)
+    """Empty means the five reference conditions and every custom one."""
+    custom: dict[Name, Condition] = Field(default_factory=dict)
+    judges: list[JudgeSpec] = Field(default_factory=list)
+    solo: bool = False
+    """Whether each peer also does the Stage-2 tasks alone."""
+    seed: int = 0
+    cap: int = Field(default=10, ge=1)
+    profile_tasks: list[str] = Field(default_factory=list)
+    cards_from: str | None = None
+    """The folder of an earlier run, whose Stage 1 stands in for this one's."""
+    taxonomy: str | None = None
+
+    @property
+    def peers(self) -> dict[str, PeerSpec]:
+        return {peer.name: peer for peer in self.pool}
+
+    @property
+    def scripted(self) -> bool:
+        return any(peer.scripted for peer in self.pool)
+
+    @property
+    def chosen_conditions(self) -> dict[str, Condition]:
+        known = CONDITIONS | self.custom
+        return {name: known[name] for name in self.conditions or known}
+
+    @model_validator(mode="after")
+    def _check_names(self) -> Self:
+        # Cards and episodes are files named after these, and some file systems ignore case.
+        for kind, names in (("pool", [peer.name for peer in self.pool]), ("custom", list(self.custom))):
+            name, count = max(Counter(map(str.lower, names)).items(), key=lambda n: n[1], default=("", 0))
+            if count > 1:
+                raise ValueError(f"{kind} has {name!r} twice; rename one")
+        if taken := sorted(self.custom.keys() & {*CONDITIONS, PROFILE, SOLO}):
+            raise ValueError(f"the name {taken[0]!r} is taken; rename that custom condition")
+        for kind, asked, known in (
+            ("orchestrator", self.orchestrators, list(self.peers)),
+            ("condition", self.conditions, [*CONDITIONS, *self.custom]),
+        ):
+            if unknown := [name for name in asked if name not in known]:
+                raise ValueError(f"there is no {kind} {unknown[0]!r}; choose from {', '.join(known)}")
+        return self
+
+    @model_validator(mode="after")
+    def _check_sources(self) -> Self:
+        if self.profile_tasks and self.cards_from:
+            raise ValueError("profile_tasks and cards_from both supply Stage 1; keep one")
+        if self.fixes and self.graph != "planner":
+            raise ValueError("fixes belong to a planner; set graph = 'planner' or remove them")
+        if self.scripted and not all(peer.scripted for peer in self.pool):
+            raise ValueError("the pool mixes scripted and real models, which cannot work together; use one kind")
+        in_pool = {peer.model for peer in self.pool if not peer.scripted}
+        if inside := [judge.model for judge in self.judges if judge.model in in_pool]:
+            raise ValueError(f"the judge {inside[0]} is in the pool; choose one from outside it")
+        if not self.scripted and any(judge.model == "scripted" for judge in self.judges):
+            raise ValueError("a scripted judge cannot describe real models; name a real one")
+        if self.cards_from:
+            return self
+        flavours = {condition.cards: name for name, condition in self.chosen_conditions.items()}
+        if "rubric" in flavours and (bare := [peer.name for peer in self.pool if not peer.rubric]):
+            raise ValueError(
+                f"{flavours['rubric']} needs a rubric for {', '.join(bare)}; "
+                "write one, or list the other `conditions`"
+            )
+        if "judges" in flavours and not self.judges:
+            raise ValueError(f"{flavours['judges']} needs `judges`; name two, or list the other `conditions`")
+        return self

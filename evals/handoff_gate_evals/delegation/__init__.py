@@ -1,0 +1,1 @@
+"""Measuring the handoff itself: the split, the tagger, profile cards and the routing metrics."""

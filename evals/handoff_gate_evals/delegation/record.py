@@ -1,0 +1,47 @@
+"""What an episode of a delegation study adds to its record."""
+
+from typing import Literal
+
+from pydantic import BaseModel, Field
+
+UNKNOWN_SKILL = "unknown"
+
+
+class Delegation(BaseModel):
+    """One attempt to hand work to a peer. Only the status `ok` counts in the routing metrics."""
+
+    step: int = 0
+    peer: str | None
+    """Who got the work. For a rejected attempt, the name that was asked for."""
+    peer_vendor: str | None = None
+    subtask: str = ""
+    budget: int | None = None
+    status: Literal["ok", "rejected", "error"] = "ok"
+    output: str | None = None
+    error: str | None = None
+    skill: str = UNKNOWN_SKILL
+    skill_source: Literal["steps", "subtask"] | None = None
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cost: float | None = None
+    seconds: float | None = None
+
+
+class DelegationRecord(BaseModel):
+    """The annotation of one episode, derived from its trace."""
+
+    stage: Literal[1, 2]
+    condition: str | None = None
+    """None where the agent worked alone, as it always does in Stage 1."""
+    agent: str
+    vendor: str | None = None
+    tagger_version: str | None = None
+    steps: int = 0
+    """Assistant messages, tagged or not. A peer's answer is not a step; a worker's messages are."""
+    domain_calls: int = 0
+    profile_reads: int = 0
+    skill_counts: dict[str, int] = Field(default_factory=dict)
+    dominant_skill: str = UNKNOWN_SKILL
+    peer_cost: float | None = None
+    """The peers' part of the episode's `cost`."""
+    delegations: list[Delegation] = Field(default_factory=list)
