@@ -1,0 +1,138 @@
+"""Reading a user's text or CSV file, however it was saved. Everything here streams."""
+
+import codecs
+import csv
+import gzip
+import io
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from itertools import chain, islice
+from pathlib import Path
+from typing import TextIO
+
+from handoff_gate_evals.errors import InputError
+
+HEADER_SEARCH_LINES = 50
+MAX_CELL_CHARS = 64 * 2**20
+_DELIMITERS = ",;\t|"
+# The UTF-32 mark starts with the UTF-16 one, so it is tried first.
+_BYTE_ORDER_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
+_NOT_TEXT = {
+    b"PK\x03\x04": "a workbook or a zip archive; save the sheet as CSV, or unpack the archive",
+    b"\xd0\xcf\x11\xe0": "an Excel workbook; save the sheet as CSV",
+    b"%PDF-": "a PDF; export the data as CSV or JSON",
+    b"PAR1": "a Parquet file; export the data as CSV or JSON",
+}
+
+
+def _as_windows_1252(error: UnicodeError) -> tuple[str, int]:
+    assert isinstance(error, UnicodeDecodeError)
+    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
+
+
+codecs.register_error("handoff_gate_windows_1252", _as_windows_1252)
+
+
+@contextmanager
+def open_text(path: Path) -> Iterator[TextIO]:
+    """Open UTF-8, UTF-16, UTF-32 or Windows-1252 text, gzipped or not, with line ends left as they are.
+
+    It never seeks, so a pipe works. A failure to read, also inside the `with` block, is an `InputError`.
+    """
+    try:
+        with ExitStack() as stack:
+            raw: io.BufferedReader | gzip.GzipFile = stack.enter_context(path.open("rb"))
+            if raw.peek(2).startswith(b"\x1f\x8b"):
+                raw = stack.enter_context(gzip.GzipFile(fileobj=raw))
+            encoding = _encoding(raw.peek(64)[:64], path)
+            errors = "handoff_gate_windows_1252" if encoding == "utf-8-sig" else "strict"
+            yield stack.enter_context(io.TextIOWrapper(raw, encoding, errors, newline=""))
+    except (EOFError, zlib.error, gzip.BadGzipFile, UnicodeDecodeError) as error:
+        raise InputError(f"{path} is cut short or damaged ({error}); copy or export it again.") from error
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror or error}; check the path.") from error
+
+
+def _encoding(head: bytes, path: Path) -> str:
+    for mark, encoding in _BYTE_ORDER_MARKS.items():
+        if head.startswith(mark):
+            return encoding
+    for magic, what in _NOT_TEXT.items():
+        if head.startswith(magic):
+            raise InputError(f"{path} is {what}.")
+    if 0 not in head:
+        return "utf-8-sig"
+    if 0 not in head[0::2]:
+        return "utf-16-le"
+    if 0 not in head[1::2]:
+        return "utf-16-be"
+    raise InputError(f"{path} is not a text file; export the data as CSV or JSON.")
+
+
+@dataclass(frozen=True)
+class Delimited:
+    """A CSV or TSV table whose rows are still to be read."""
+
+    header: list[str]
+    delimiter: str
+    rows: Iterator[tuple[int, list[str]]]
+    """Each row's number as a spreadsheet shows it, and exactly one cell for each column."""
+
+
+def read_delimited(
+    lines: Iterable[str], path: Path, is_header: Callable[[list[str]], bool]
+) -> Delimited | None:
+    """Find the header and its delimiter below any title. None when the first lines hold no header.
+
+    Blank rows and repeats of the header are skipped. `is_header` gets a line's cells, stripped.
+    """
+    lines = iter(lines)
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_CHARS))
+    for number, line in enumerate(islice(lines, HEADER_SEARCH_LINES), 1):
+        for delimiter in _DELIMITERS:
+            try:
+                header = _names(next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), []))
+            except csv.Error:
+                continue
+            if is_header(header):
+                return Delimited(header, delimiter, _rows(lines, path, header, delimiter, number))
+    return None
+
+
+def _names(cells: list[str]) -> list[str]:
+    return [cell.lstrip("\ufeff").strip() for cell in cells]
+
+
+def _rows(
+    lines: Iterator[str], path: Path, header: list[str], delimiter: str, number: int
+) -> Iterator[tuple[int, list[str]]]:
+    width = len(header)
+    try:
+        for cells in csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True):
+            number += 1
+            if not any(map(_filled, cells)) or (cells[0].endswith(header[0]) and _names(cells) == header):
+                continue
+            if len(cells) != width:
+                if any(map(_filled, cells[width:])):
+                    raise InputError(
+                        f"{path}, row {number}: {len(cells)} cells under {width} columns; "
+                        f"put quotes around any value that holds {delimiter!r}."
+                    )
+                cells = list(islice(chain(cells, [""] * width), width))
+            yield number, cells
+    except csv.Error as error:
+        raise InputError(
+            f"{path}, row {number + 1}: {error}; the file is cut short, a quote is not closed, "
+            f"or a cell is over {MAX_CELL_CHARS // 2**20} MB. Export it again."
+        ) from error
+
+
+def _filled(cell: str) -> bool:
+    return bool(cell.strip(" \t\xa0\x1a"))  # \x1a ends files written by some Windows tools
