@@ -1,0 +1,82 @@
+"""Fetches BFCL's wheel into the cache, without the gigabytes of dependencies that it declares."""
+
+import importlib
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from types import ModuleType
+
+from filelock import FileLock
+from uv import find_uv_bin
+
+from handoff_gate_harness.cache import cache_dir
+from handoff_gate_harness.errors import InfrastructureError
+
+VERSION = "2026.3.23"
+WHEELS = {
+    f"bfcl-eval=={VERSION}": "3bb6dfa5f0c68ad403c9ec50b00db2bb3b4cc9b38ab1ff33f48fe30d853d3a0a",
+    "mpmath==1.3.0": "a0b2b9fe80bbcd81a6647ff13108738cfb482d481d826cc0e02f5b35e5c88d2c",  # for MathAPI
+}
+TIMEOUT_SECONDS = 300
+
+
+def installed(progress: Callable[[str], None] = lambda _: None) -> Path:
+    """The folder that holds `bfcl_eval`. It appears whole or not at all."""
+    home = cache_dir() / "bfcl"
+    folder = home / VERSION
+    if folder.is_dir():
+        return folder
+    try:
+        home.mkdir(parents=True, exist_ok=True)
+        with FileLock(home / "install.lock"):
+            if not folder.is_dir():
+                progress(f"Fetching BFCL {VERSION} (2 MB, once)")
+                for interrupted in home.glob("partial-*"):
+                    shutil.rmtree(interrupted, ignore_errors=True)
+                with tempfile.TemporaryDirectory(prefix="partial-", dir=home) as partial:
+                    _install(Path(partial, "site"))
+                    Path(partial, "site").rename(folder)
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise InfrastructureError(f"BFCL could not be installed in {home}: {error}") from error
+    return folder
+
+
+def bfcl_module(name: str) -> ModuleType:
+    """Imports from the fetched wheel, and leaves `sys.path` as it was."""
+    if name not in sys.modules:
+        folder = str(installed())
+        sys.path.insert(0, folder)
+        try:
+            importlib.import_module(name)
+        finally:
+            sys.path.remove(folder)
+    return sys.modules[name]
+
+
+def _install(target: Path) -> None:
+    command = [
+        find_uv_bin(),
+        "pip",
+        "install",
+        "--quiet",
+        "--python",
+        sys.executable,
+        "--target",
+        str(target),
+    ]
+    # Copies, because the default links would tie this folder to uv's own cache.
+    command += ["--link-mode=copy", "--no-deps", "--only-binary=:all:", "--require-hashes", "-r", "-"]
+    pins = "".join(f"{wheel} --hash=sha256:{sha256}\n" for wheel, sha256 in WHEELS.items())
+    env = os.environ | {"NO_COLOR": "1"}
+    done = subprocess.run(
+        command, input=pins, env=env, capture_output=True, text=True, timeout=TIMEOUT_SECONDS
+    )
+    if done.returncode:
+        raise InfrastructureError(
+            f"uv could not fetch bfcl-eval {VERSION}: {' '.join(done.stderr.split())} "
+            "Check the network and uv's index settings (UV_DEFAULT_INDEX or uv.toml), then run again."
+        )
