@@ -17,7 +17,7 @@ class Activity(BaseModel):
     double_counted: int | None = None
     """Generations that were recorded twice. Every other figure counts them once."""
     tokens_by_role: dict[str, int] | None = None
-    """Keyed by `single`, `planner` and `worker`, like `largest_prompt_by_role`."""
+    """Keyed by `single`, `planner`, `worker` and `peer`, like `largest_prompt_by_role`."""
     largest_prompt_by_role: dict[str, int] | None = None
 
     spawn_attempts: int | None = None

@@ -21,6 +21,8 @@ class Observation:
     model: str | None = None
     usage: dict[str, float] | None = None
     """Langfuse's usage details, under the provider's own keys."""
+    usage_estimated: bool | None = None
+    """True when the model reported no usage and the Langfuse server filled in its own guess."""
     input: Any = None
     output: Any = None
     metadata: dict[str, Any] = field(default_factory=dict)

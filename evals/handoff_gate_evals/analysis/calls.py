@@ -1,0 +1,129 @@
+"""Tool calls: what a model asked for, joined to the span that ran and the answer that came back."""
+
+import re
+from collections import defaultdict
+from dataclasses import dataclass, field
+from typing import Any
+
+from handoff_gate_evals.analysis import messages
+from handoff_gate_evals.analysis.generations import Generation
+from handoff_gate_evals.analysis.tree import Node
+from handoff_gate_evals.trace import Observation
+
+_FAILED_STATUSES = ("error", "failed", "failure", "partial", "timeout", "cancelled", "rejected", "incomplete")
+_FAILED_TEXT = re.compile(r"Error\b|No tool named |We cannot invoke subagent |(Model|Tool) call limits? ")
+_UNKNOWN_TOOL = re.compile(r"No tool named '|Error: \S+ is not a valid tool")
+_PLACEHOLDER = re.compile(r"\[(HIDDEN|REDACTED|MASKED)([:_ ][^\]]{0,80})?\]")
+_QUESTION = re.compile(
+    r"ask_?(a_)?(clarifying_?|user_?|followup_)?question|ask_?(the_)?(human|user)|ask_(for_)?clarification"
+    r"|human(_assistance|_input)?|request_(human|user)_input",
+    re.IGNORECASE,
+)
+
+
+@dataclass(slots=True, eq=False)
+class ToolCall:
+    name: str
+    id: str | None
+    args: Any
+    node: Node = field(repr=False)
+    """Where it shows best: its span, or else the model call that asked for it."""
+    generation: Generation | None = field(default=None, repr=False)
+    """None when the trace holds the span but not the request."""
+    span: Node | None = field(default=None, repr=False)
+    """None when it was blocked, named no tool, or tools are not traced."""
+    result: Any = None
+    """Decoded where it is JSON. None when the trace holds no answer."""
+    is_error: bool = False
+    """The tool raised, or answered with an error status."""
+
+    @property
+    def failed(self) -> bool:
+        """`is_error`, or an answer that reports a failure."""
+        result = self.result
+        if isinstance(result, dict):
+            return self.is_error or str(result.get("status")).lower() in _FAILED_STATUSES
+        return self.is_error or (isinstance(result, str) and bool(_FAILED_TEXT.match(result)))
+
+    @property
+    def is_question(self) -> bool:
+        return bool(_QUESTION.fullmatch(self.name))
+
+    @property
+    def is_unknown_tool(self) -> bool:
+        return not self.span and isinstance(self.result, str) and bool(_UNKNOWN_TOOL.match(self.result))
+
+    @property
+    def placeholder(self) -> str | None:
+        """The first redaction placeholder in the arguments."""
+        found = _PLACEHOLDER.search(messages.as_text(self.args))
+        return found[0] if found else None
+
+
+def find_calls(nodes: list[Node], generations: list[Generation]) -> list[ToolCall]:
+    """Every call, in the order of the requests. Fills each generation's `calls`."""
+    by_id: dict[str | None, list[ToolCall]] = defaultdict(list)
+    by_name: dict[str, list[ToolCall]] = defaultdict(list)
+    calls = []
+    for generation in generations:
+        for identity, name, args in messages.requests(generation.observation.output):
+            call = ToolCall(name, identity, args, generation.node, generation)
+            for group in (calls, generation.calls, by_id[identity], by_name[name]):
+                group.append(call)
+
+    for node in nodes:
+        span = node.observation
+        if span.type != "TOOL" and not (span.type == "SPAN" and span.name in by_name):  # SPAN: old SDKs
+            continue
+        name, identity = span.name.removeprefix("execute_tool "), _span_call_id(span)
+        candidates = by_id[identity] if identity and identity in by_id else by_name.get(name, [])
+        if request := _request_for(node, identity, candidates):
+            _attach(request, node)
+        elif span.type == "TOOL":
+            calls.append(_attach(ToolCall(name, identity, None, node), node))
+
+    _read_answers(nodes, [call for call in calls if call.result is None and call.id])
+    return sorted(calls, key=lambda call: (call.generation.node if call.generation else call.node).index)
+
+
+def _span_call_id(span: Observation) -> str | None:
+    output = span.output if isinstance(span.output, dict) else {}
+    return messages.call_id(span.metadata.get("tool_call_id") or output.get("tool_call_id"))
+
+
+def _request_for(span: Node, identity: str | None, candidates: list[ToolCall]) -> ToolCall | None:
+    """The open request nearest before the span. Some models use one id again and again."""
+    waiting = [call for call in candidates if not call.span and (not identity or call.id in (identity, None))]
+    if len(waiting) == 1 and identity and waiting[0].id:
+        return waiting[0]
+    args = span.observation.input
+    earlier = (call for call in waiting if call.node.index < span.index)
+    return max(earlier, key=lambda call: (call.node.index, call.args == args), default=None)
+
+
+def _attach(call: ToolCall, node: Node) -> ToolCall:
+    span = node.observation
+    call.node = call.span = node
+    call.id = call.id or _span_call_id(span)
+    call.args = span.input if call.args is None else call.args
+    call.result, call.is_error = messages.tool_answer(span.output)
+    if span.level == "ERROR":
+        call.result, call.is_error = call.result or span.status_message, True
+    return call
+
+
+def _read_answers(nodes: list[Node], calls: list[ToolCall]) -> None:
+    """A call with no span is still answered, in the next prompt or in the graph's state."""
+    waiting: dict[str | None, list[ToolCall]] = defaultdict(list)
+    for call in calls:
+        waiting[call.id].append(call)
+    # Roots come last: their output is the final state.
+    for node in sorted(nodes, key=lambda node: node.parent is None) if calls else ():
+        seen = node.observation
+        for identity, answer in messages.latest_answers(
+            seen.input if seen.type == "GENERATION" else seen.output
+        ):
+            asked = [call for call in waiting.get(identity, ()) if call.node.index < node.stop]
+            if asked and not (seen.type == "GENERATION" and asked[0].node is node):
+                asked[0].result, asked[0].is_error = answer.content, asked[0].is_error or answer.is_error
+                waiting[identity].remove(asked[0])

@@ -1,0 +1,92 @@
+"""A trace's observations as a tree, in an order that does not depend on the order of the rows."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from handoff_gate_evals.errors import InputError
+from handoff_gate_evals.trace import Observation, Trace
+
+MAX_DEPTH = 200
+
+
+@dataclass(slots=True, eq=False)
+class Node:
+    observation: Observation
+    parent: "Node | None" = field(default=None, repr=False)
+    children: "list[Node]" = field(default_factory=list, repr=False)
+    depth: int = 0
+    index: int = -1
+    """The place in `Tree.nodes`. The node and its descendants are `nodes[index:stop]`."""
+    stop: int = -1
+
+    def holds(self, other: "Node") -> bool:
+        """Whether `other` is this node or one of its descendants."""
+        return self.index <= other.index < self.stop
+
+    def ancestors(self) -> "Iterator[Node]":
+        node = self.parent
+        while node:
+            yield node
+            node = node.parent
+
+
+class Tree:
+    """`nodes` is depth first, with siblings in the order in which they started."""
+
+    def __init__(self, trace: Trace) -> None:
+        by_id = {each.id: Node(each) for each in sorted(trace.observations, key=_start_order)}
+        self.roots: list[Node] = []
+        self.orphans: list[Node] = []
+        """The roots whose parent should be in the trace, and is not."""
+        for node in by_id.values():
+            parent_id = node.observation.parent_id
+            node.parent = by_id.get(parent_id or "")
+            (node.parent.children if node.parent else self.roots).append(node)
+            if parent_id and not node.parent and not _is_app_root(node.observation, trace):
+                self.orphans.append(node)
+
+        self.nodes: list[Node] = []
+        for root in self.roots:
+            self._number(root, 0, trace)
+        if len(self.nodes) < len(by_id):
+            looped = _on_cycle(next(node for node in by_id.values() if node.index < 0))
+            raise InputError(
+                f"Trace {trace.id} has a parent cycle: observation {looped.observation.id} is its own "
+                "ancestor. Export the trace again, or remove it from the file."
+            )
+
+    def under(self, node: Node) -> list[Node]:
+        """The node and its descendants."""
+        return self.nodes[node.index : node.stop]
+
+    def _number(self, node: Node, depth: int, trace: Trace) -> None:
+        if depth >= MAX_DEPTH:
+            raise InputError(
+                f"Trace {trace.id} nests observations deeper than the limit of {MAX_DEPTH} levels. "
+                "Remove it from the file."
+            )
+        node.depth, node.index = depth, len(self.nodes)
+        self.nodes.append(node)
+        for child in node.children:
+            self._number(child, depth + 1, trace)
+        node.stop = len(self.nodes)
+
+
+def _start_order(observation: Observation) -> tuple[float, bool, float, str]:
+    # Exports round to a millisecond, so a model call can tie with the tool call that it asked for.
+    start = observation.start or 0.0
+    return start, observation.type != "GENERATION", observation.end or start, observation.id
+
+
+def _is_app_root(observation: Observation, trace: Trace) -> bool:
+    """A run under a chosen trace id has a made-up parent, and v4 names the trace itself as one."""
+    marks = (observation.metadata.get(key) for key in ("is_app_root", "is_langchain_root"))
+    return observation.parent_id in (trace.id, f"t-{trace.id}") or any(m in (True, "true") for m in marks)
+
+
+def _on_cycle(node: Node) -> Node:
+    seen = set()
+    while node not in seen and node.parent:
+        seen.add(node)
+        node = node.parent
+    return node

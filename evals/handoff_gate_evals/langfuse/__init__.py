@@ -1,0 +1,1 @@
+"""Langfuse's formats and its HTTP API, without its SDK."""
