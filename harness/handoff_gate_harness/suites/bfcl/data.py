@@ -70,7 +70,7 @@ class Entry:
 
 @cache
 def entries() -> dict[str, Entry]:
-    found = {}
+    found: dict[str, Entry] = {}
     for category in CATEGORIES:
         file = f"BFCL_v4_multi_turn_{category}.json"
         answers = {line["id"]: line["ground_truth"] for line in _lines(f"possible_answer/{file}")}
