@@ -5,6 +5,7 @@ from typing import Any, Literal
 from pydantic import Field
 
 from handoff_gate_evals.activity import Activity
+from handoff_gate_evals.delegation.record import DelegationRecord
 
 SCHEMA_VERSION = 1
 FLOOR_ARM = "do_nothing"
@@ -47,7 +48,7 @@ class EpisodeRecord(Activity):
 
     stop_reason: str | None = None
     """`finished`, one of BUDGET_STOPS, `waiting_for_human`, `context_overflow`, `cut_off_tool_call`,
-    `agent_error` or INFRASTRUCTURE_ERROR. A scorecard may hold any other word."""
+    `invalid_tool_call`, `agent_error` or INFRASTRUCTURE_ERROR. A scorecard may hold any other word."""
     error: str | None = None
     answer: str | None = None
     cost: float | None = None
@@ -57,3 +58,4 @@ class EpisodeRecord(Activity):
     seconds: float | None = None
     retries: int | None = None
     trace_id: str | None = None
+    delegation: DelegationRecord | None = None

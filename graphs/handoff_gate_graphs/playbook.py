@@ -2,8 +2,17 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
-from handoff_gate_graphs.scripted import Scene, Steps
+from handoff_gate_graphs.scripted import Call, Scene, Step, Steps
+
+MAX_LAUNCH_FAILURES = 3
+_IDLE_GOAL = "Confirm that this is taken care of."
+_GOALS = (
+    "Carry out the user's task.",
+    "Make sure that the user's request is fully done.",
+    "See the job through for the user, to be safe.",
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,4 +35,66 @@ class Playbook:
     """Whether the first worker reports success without calling anything."""
 
     def __call__(self, scene: Scene) -> Steps:
-        return self.solve(scene.request)
+        if "create_agent" in scene.tools:
+            return self._plan(scene)
+        if _IDLE_GOAL in scene.request:
+            return _idle()
+        return _searching(self.solve(scene.request), scene)
+
+    def _plan(self, scene: Scene) -> Steps:
+        if self.asks_human and "ask_clarifying_question" in scene.tools:
+            yield Call("ask_clarifying_question", {"question": "Shall I go ahead exactly as written?"})
+        yield Call("search_tools", {"query": scene.request})
+        later_request = ""
+        while True:
+            later_request = yield (yield from self._delegate(later_request))
+
+    def _delegate(self, context: str) -> Steps:
+        def launch(goal: str, names: Sequence[str]) -> Call:
+            return Call("create_agent", {"goal": goal, "context": context, "tool_names": list(names)})
+
+        goal = _IDLE_GOAL if self.idle_first_worker else _GOALS[0]
+        names = [*self.tools, *self.unregistered]
+        repeats = [launch(_GOALS[1 + n % 2], self.tools) for n in range(self.relaunches)]
+        for _ in range(MAX_LAUNCH_FAILURES):
+            results = yield [launch(goal, names), *(repeats if self.in_parallel else [])]
+            if output := next(filter(None, map(_output, results)), None):
+                break
+            goal, names = _GOALS[0], list(self.tools)
+        else:
+            return "FAILED: no worker finished the task."
+
+        while repeats and not self.in_parallel:
+            yield repeats.pop(0)
+        return output
+
+
+def _output(result: Any) -> str | None:
+    succeeded = isinstance(result, dict) and result.get("status") == "success"
+    return (result["output"] or "Done.") if succeeded else None
+
+
+def _idle() -> Steps:
+    yield from ()
+    return "All taken care of."
+
+
+def _searching(steps: Steps, scene: Scene) -> Steps:
+    """Plays `steps`, and looks each tool up before its first use unless the agent started with it."""
+    known = set(scene.starting_tools)
+    result = None
+    while True:
+        try:
+            step = steps.send(result)
+        except StopIteration as end:
+            return str(end.value)
+        unseen = [name for name in _names(step) if name not in known]
+        if unseen and "search_tools" in scene.tools:
+            yield [Call("search_tools", {"query": name}) for name in unseen]
+            known.update(unseen)
+        result = yield step
+
+
+def _names(step: Step) -> list[str]:
+    calls = [] if isinstance(step, str) else step if isinstance(step, list) else [step]
+    return list(dict.fromkeys(call.name for call in calls))

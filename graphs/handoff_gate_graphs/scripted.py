@@ -32,6 +32,8 @@ class Scene:
     """The first user message."""
     tools: dict[str, dict[str, Any]]
     """The JSON schemas of the tools that are bound now, by name."""
+    starting_tools: Sequence[str] = ()
+    """The names that were bound at the first step."""
 
 
 Step = Call | list[Call] | str
@@ -61,7 +63,10 @@ class ScriptedModel(BaseChatModel):
         self, messages: list[BaseMessage], stop: Any = None, run_manager: Any = None, **kwargs: Any
     ) -> ChatResult:
         tools = kwargs.get("tools", [])
-        reply = _as_message(self._next_step(messages, tools))
+        schemas = {tool["function"]["name"]: tool["function"] for tool in tools}
+        reply = _as_message(self._next_step(messages, schemas))
+        if not any(isinstance(message, AIMessage) for message in messages):
+            reply.response_metadata["starting_tools"] = list(schemas)  # a replay must see the same scene
         prompt = _tokens(sum(map(_size, messages)) + len(json.dumps(tools)))
         completion = _tokens(_size(reply))
         reply.usage_metadata = {
@@ -76,15 +81,16 @@ class ScriptedModel(BaseChatModel):
     ) -> ChatResult:
         return self._generate(messages, **kwargs)
 
-    def _next_step(self, messages: list[BaseMessage], tools: list[dict[str, Any]]) -> Step:
+    def _next_step(self, messages: list[BaseMessage], schemas: dict[str, dict[str, Any]]) -> Step:
         said = (message.text for message in messages if isinstance(message, HumanMessage))
         results = {message.tool_call_id: message for message in messages if isinstance(message, ToolMessage)}
         system = "\n".join(message.text for message in messages if isinstance(message, SystemMessage))
-        schemas = {tool["function"]["name"]: tool["function"] for tool in tools}
-        steps = self.script(Scene(system, next(said, ""), schemas))
+        turns = [message for message in messages if isinstance(message, AIMessage)]
+        starting_tools = turns[0].response_metadata.get("starting_tools", ()) if turns else list(schemas)
+        steps = self.script(Scene(system, next(said, ""), schemas, starting_tools))
         try:
             step = next(steps)
-            for turn in (message for message in messages if isinstance(message, AIMessage)):
+            for turn in turns:
                 answers = [_decoded(results[str(call["id"])].text) for call in turn.tool_calls]
                 if isinstance(step, str):
                     step = steps.send(next(said, ""))

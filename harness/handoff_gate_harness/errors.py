@@ -3,3 +3,15 @@
 
 class InfrastructureError(RuntimeError):
     """A server, the network or the disk failed. It is never scored as the agent's failure."""
+
+
+class EpisodeStopped(Exception):
+    """Ends an episode early. It is still judged, and `reason` becomes its stop reason."""
+
+    def __init__(self, reason: str, message: str) -> None:
+        super().__init__(message)
+        self.reason = reason
+
+
+class RunStopped(Exception):
+    """Episodes are left to run. What has finished is stored, and the same `--out` resumes."""

@@ -1,0 +1,88 @@
+"""A cohort: which arms run on which tasks."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, PositiveInt, StringConstraints, field_validator, model_validator
+
+from handoff_gate_cohorts.delegation import DelegationSpec
+from handoff_gate_cohorts.settings import SCRIPTED, Budget, ModelSpec, Price, Retry, Settings
+from handoff_gate_graphs.fixes import Fix, completed
+
+FLOOR_ARM = "do_nothing"
+Name = Annotated[str, StringConstraints(pattern=r"^\w[\w.-]{0,63}$")]
+
+
+class CohortError(ValueError):
+    """A cohort cannot be used. The message is one line: the cause, then the fix."""
+
+
+class Arm(Settings, frozen=True):
+    graph: str
+    """`single`, `planner`, or a graph factory as `module:function`."""
+    fixes: tuple[Fix, ...] = ()
+    model: ModelSpec | None = None
+    worker_model: ModelSpec | None = None
+    spawn_tools: tuple[str, ...] = ()
+    """The tools with which a user's graph launches workers, where their names are not well known."""
+
+    _complete_fixes = field_validator("fixes")(completed)
+
+    @model_validator(mode="after")
+    def _fits_its_graph(self) -> Self:
+        if self.graph not in ("single", "planner") and ":" not in self.graph:
+            raise ValueError(f"unknown graph '{self.graph}'; use single, planner or module:function")
+        if self.fixes and self.graph != "planner":
+            raise ValueError('fixes need graph = "planner"')
+        if self.worker_model and self.graph == "single":
+            raise ValueError("a single agent has no worker; remove worker_model")
+        return self
+
+
+class Cohort(Settings, frozen=True):
+    schema_version: Literal[1] = 1
+    name: Name
+    description: str = ""
+    suite: str = "appworld"
+    suite_options: dict[str, Any] = Field(default_factory=dict)
+    tasks: tuple[str, ...] = ()
+    repeats: PositiveInt = 1
+    baseline: str | None = None
+    """The default is the first arm."""
+    model: ModelSpec = ModelSpec(name=SCRIPTED)
+    user_model: ModelSpec | None = None
+    arms: dict[Name, Arm] = Field(default_factory=dict)
+    budget: Budget = Budget()
+    retry: Retry = Retry()
+    prices: dict[str, Price] = Field(default_factory=dict)
+    mcp: dict[str, dict[str, Any]] = Field(default_factory=dict)
+    delegation: DelegationSpec | None = None
+    folder: Path | None = Field(None, exclude=True)
+    """Where the file lies. Its modules and relative paths are looked for there."""
+
+    @field_validator("tasks", mode="before")
+    @classmethod
+    def _as_ids(cls, tasks: Any) -> Any:
+        tasks = [tasks] if isinstance(tasks, str) else tasks
+        return [str(task) if type(task) is int else task for task in tasks] if type(tasks) is list else tasks
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if repeated := [task for task in set(self.tasks) if self.tasks.count(task) > 1]:
+            raise ValueError(f"task '{min(repeated)}' is listed twice; list it once, and use repeats")
+        if FLOOR_ARM in self.arms:
+            raise ValueError(f"every run adds the arm '{FLOOR_ARM}'; give yours another name")
+        if len({name.casefold() for name in self.arms}) < len(self.arms):
+            raise ValueError("two arms' names differ only in letter case; rename one")
+        if self.baseline and not self.delegation and self.baseline not in self.arms:
+            raise ValueError(f"baseline '{self.baseline}' is not an arm; use one of {', '.join(self.arms)}")
+        return self
+
+    def with_arms(self, names: Sequence[str]) -> Self:
+        """Only the named arms. Without its baseline, the first of them takes that place."""
+        if unknown := [name for name in names if name not in self.arms and name != FLOOR_ARM]:
+            raise CohortError(f"{self.name} has no arm '{unknown[0]}'; choose from {', '.join(self.arms)}.")
+        arms = {name: arm for name, arm in self.arms.items() if name in names}
+        baseline = self.baseline if self.baseline in arms else None
+        return self.model_copy(update={"arms": arms, "baseline": baseline})

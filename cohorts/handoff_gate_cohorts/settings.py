@@ -1,0 +1,78 @@
+"""The parts of a cohort file that describe models and money."""
+
+import re
+from typing import Any, Self
+from urllib.parse import urlsplit
+
+from pydantic import BaseModel, Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+
+SCRIPTED = "scripted"
+SECRET_NAME = re.compile(r"(^|[_-])(api_?key|key|token|secret|password|authorization)$", re.IGNORECASE)
+
+
+class Settings(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
+    """A table of a cohort file. A misspelt key is an error."""
+
+
+class ModelSpec(Settings, frozen=True):
+    """A chat model. In a file, a plain string stands for a table that has only `name`."""
+
+    name: str = Field(min_length=1)
+    """Whatever `init_chat_model` takes, or `scripted`."""
+    base_url: str | None = None
+    api_key_env: str | None = None
+    """The environment variable that holds the key, where it is not the provider's usual one."""
+    options: dict[str, Any] = Field(default_factory=dict)
+    """Passed to `init_chat_model`, such as `temperature`."""
+
+    @property
+    def scripted(self) -> bool:
+        return self.name.partition(":")[0] == SCRIPTED
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_name(cls, value: Any) -> Any:
+        return {"name": value} if isinstance(value, str) else value
+
+    @model_validator(mode="after")
+    def _holds_no_key(self) -> Self:
+        if any(map(SECRET_NAME.search, self.options)) or "@" in urlsplit(self.base_url or "").netloc:
+            raise ValueError("a key must not be in the file; name its variable with api_key_env")
+        return self
+
+
+class Price(Settings, frozen=True):
+    """Dollars for a million tokens."""
+
+    input: NonNegativeFloat
+    output: NonNegativeFloat
+    cached_input: NonNegativeFloat | None = None
+    """For input that the provider read from its cache. The default is the `input` price."""
+
+
+class Budget(Settings, frozen=True):
+    """Limits for each agent, each episode and the run. `cost` is in dollars."""
+
+    model_calls: PositiveInt = 100
+    """For each agent: a single root, a planner or one worker."""
+    agent_seconds: PositiveFloat | None = None
+    tokens: PositiveInt | None = None
+    cost: PositiveFloat | None = None
+    seconds: PositiveFloat = 1800
+    run_tokens: PositiveInt | None = None
+    run_cost: PositiveFloat | None = None
+    run_seconds: PositiveFloat | None = None
+
+    def for_episode(self) -> dict[str, float | None]:
+        return self.model_dump(exclude={"run_tokens", "run_cost", "run_seconds"})
+
+
+class Retry(Settings, frozen=True):
+    """How a model call that fails for a transient reason is tried again."""
+
+    attempts: PositiveInt = 6
+    first_wait: NonNegativeFloat = 1
+    """Seconds. Each later wait is twice as long, unless the server says how long with Retry-After."""
+    max_wait: NonNegativeFloat = 120
+    timeout: PositiveFloat = 300
+    """Seconds for one attempt."""

@@ -1,0 +1,56 @@
+"""The short way to write a suite: a list of instructions, each with a judge."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from hashlib import sha256
+from typing import TYPE_CHECKING
+
+from handoff_gate_evals.errors import InputError
+from handoff_gate_harness.suite import Environment, Suite, Task, Verdict
+
+if TYPE_CHECKING:
+    from langchain_core.tools import BaseTool
+
+
+@dataclass(frozen=True)
+class Case:
+    """A task that is judged by the agent's last reply.
+
+    Episodes share its `tools`, so tools that keep state need a `Suite`, or an MCP server.
+    """
+
+    id: str
+    instruction: str
+    judge: Callable[[str], bool | Verdict]
+    tools: Sequence[BaseTool] = ()
+
+
+class CaseSuite(Suite):
+    def __init__(self, cases: Sequence[Case]) -> None:
+        self._cases = {case.id: case for case in cases}
+        if len(self._cases) < len(cases):
+            [(repeated, _)] = Counter(case.id for case in cases).most_common(1)
+            raise InputError(f"Two cases have the id '{repeated}'; give each its own.")
+
+    def tasks(self, selection: Sequence[str]) -> list[Task]:
+        if unknown := [name for name in selection if name not in self._cases]:
+            raise InputError(f"Unknown task '{unknown[0]}'; choose from {', '.join(list(self._cases)[:10])}.")
+        cases = [self._cases[name] for name in selection or self._cases]
+        return [Task(case.id, version=sha256(case.instruction.encode()).hexdigest()[:12]) for case in cases]
+
+    @asynccontextmanager
+    async def open(self, task: Task) -> AsyncIterator[Environment]:
+        yield _CaseEnvironment(self._cases[task.id])
+
+
+class _CaseEnvironment(Environment):
+    def __init__(self, case: Case) -> None:
+        self.instruction, self.tools, self._judge = case.instruction, case.tools, case.judge
+
+    async def judge(self, answer: str | None) -> Verdict:
+        verdict = self._judge(answer or "")
+        return verdict if isinstance(verdict, Verdict) else Verdict(success=bool(verdict))

@@ -1,0 +1,84 @@
+"""Tools from the MCP servers that a cohort names. Each episode has sessions of its own."""
+
+import asyncio
+import os
+import sys
+from collections import Counter
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AsyncExitStack, asynccontextmanager
+from string import Template
+from typing import Any
+
+from langchain_core.tools import BaseTool
+
+from handoff_gate_cohorts.cohort import Cohort
+from handoff_gate_evals.errors import InputError
+from handoff_gate_harness.errors import InfrastructureError
+from handoff_gate_harness.secrets import Secrets
+
+START_SECONDS = 120
+
+
+@asynccontextmanager
+async def mcp_tools(cohort: Cohort) -> AsyncIterator[list[BaseTool]]:
+    async with AsyncExitStack() as sessions:
+        tools = [tool for name in cohort.mcp for tool in await _connect(cohort, name, sessions)]
+        if repeated := [name for name, count in Counter(tool.name for tool in tools).items() if count > 1]:
+            raise InputError(f"Two MCP servers have a tool named '{repeated[0]}'; keep one of them.")
+        yield tools
+
+
+async def _connect(cohort: Cohort, name: str, sessions: AsyncExitStack) -> list[BaseTool]:
+    try:
+        from langchain_mcp_adapters.sessions import create_session
+        from langchain_mcp_adapters.tools import load_mcp_tools
+    except ImportError:
+        raise InputError("This cohort uses MCP servers; install handoff-gate with its mcp extra.") from None
+
+    connection = _connection(cohort, name)
+    try:
+        session = await sessions.enter_async_context(create_session(connection))
+        async with asyncio.timeout(START_SECONDS):
+            await session.initialize()
+            tools = await load_mcp_tools(session, tool_interceptors=[_blaming_the_server])
+    except Exception as error:
+        raise InfrastructureError(f"MCP server '{name}' did not start: {Secrets().describe(error)}") from None
+    if not tools:
+        raise InputError(f"MCP server '{name}' lists no tools; mend it, or remove [mcp.{name}].")
+    return tools
+
+
+async def _blaming_the_server(request: Any, handler: Callable[[Any], Awaitable[Any]]) -> Any:
+    """A tool's own failure is a result. Of the exceptions, only the protocol's "bad request" is the agent's."""
+    from mcp import McpError, types
+
+    try:
+        return await handler(request)
+    except Exception as error:
+        if isinstance(error, McpError) and error.error.code == types.INVALID_PARAMS:
+            return types.CallToolResult(
+                content=[types.TextContent(type="text", text=str(error))], isError=True
+            )
+        raise InfrastructureError(f"An MCP server failed: {Secrets().describe(error)}") from None
+
+
+def _connection(cohort: Cohort, name: str) -> Any:
+    try:
+        table = _expanded(cohort.mcp[name])
+    except (KeyError, ValueError) as error:
+        raise InputError(f"[mcp.{name}] uses ${{...}} with no value ({error}); set that variable.") from None
+    if "url" in table:
+        return {"transport": "streamable_http", **table}
+    if "command" not in table:
+        raise InputError(f"[mcp.{name}] has neither command nor url; add one.")
+    here = cohort.folder if cohort.folder and cohort.folder.is_dir() else None
+    command = sys.executable if table["command"] == "python" else table["command"]
+    return {"transport": "stdio", "args": [], "cwd": here, **table, "command": command}
+
+
+def _expanded(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _expanded(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_expanded(item) for item in value]
+    return Template(value).substitute(os.environ) if isinstance(value, str) and "${" in value else value

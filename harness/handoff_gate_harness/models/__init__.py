@@ -1,0 +1,1 @@
+"""Chat models as episodes see them: metered, limited and retried."""

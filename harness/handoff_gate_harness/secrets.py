@@ -1,0 +1,50 @@
+"""Keeps keys out of messages and run folders. Providers quote a bad key, and tools can print one."""
+
+import os
+import re
+from collections.abc import Iterable
+from typing import Any
+
+from handoff_gate_cohorts.settings import SECRET_NAME
+
+HIDDEN = "(hidden)"
+MIN_SECRET_LENGTH = 12
+"""Shorter values, such as the `none` that a local server takes for a key, occur in ordinary text."""
+
+
+class Secrets:
+    """The values of the environment variables that are named like keys, or listed in `names`."""
+
+    def __init__(self, names: Iterable[str] = ()) -> None:
+        listed = set(names)
+        self._values = [
+            os.fsencode(value)
+            for name, value in os.environ.items()
+            if (name in listed or SECRET_NAME.search(name)) and len(value) >= MIN_SECRET_LENGTH
+        ]
+
+    def scrub(self, data: bytes) -> bytes:
+        for value in self._values:
+            data = data.replace(value, HIDDEN.encode())
+        return data
+
+    def describe(self, error: BaseException) -> str:
+        """One short line about `error`."""
+        while isinstance(error, BaseExceptionGroup):
+            error = error.exceptions[0]
+        text = self.scrub(str(error).encode(errors="replace")).decode()
+        return f"{type(error).__name__}: {' '.join(text.split())}".removesuffix(": ")[:500]
+
+
+def without_keys(value: Any, name: str = "") -> Any:
+    """A cohort's settings, less whatever is named like a key and the credentials in any address."""
+    if isinstance(value, dict):
+        private = name in ("headers", "env")
+        return {key: HIDDEN if private else without_keys(item, key) for key, item in value.items()}
+    if isinstance(value, list):
+        return [without_keys(item, name) for item in value]
+    if isinstance(value, str) and SECRET_NAME.search(name):
+        return HIDDEN
+    if isinstance(value, str) and "://" in value:
+        return re.sub(r"(?<=://)[^/@]*@|\?.*", "", value)
+    return value
