@@ -1,14 +1,21 @@
 """The layout of a run folder, and reading it back. The harness writes it."""
 
+import codecs
+import os
+from collections.abc import Iterator
+from hashlib import sha256
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import quote
 
-from pydantic import BaseModel, Field
+import orjson
+from pydantic import BaseModel, Field, ValidationError
 
+from handoff_gate_evals.errors import InputError
 from handoff_gate_evals.record import SCHEMA_VERSION, EpisodeRecord
 
 MANIFEST = "run.json"
+_LONGEST_NAME = 200
 
 
 class Manifest(BaseModel):
@@ -32,6 +39,9 @@ class Manifest(BaseModel):
     """Sentences that every report of this run must carry."""
 
 
+_Stored = TypeVar("_Stored", Manifest, EpisodeRecord)
+
+
 def record_path(folder: Path, arm: str, task: str, repeat: int) -> Path:
     return folder / "episodes" / _file_name(arm, task, repeat)
 
@@ -41,14 +51,68 @@ def trace_path(folder: Path, arm: str, task: str, repeat: int) -> Path:
 
 
 def read_manifest(folder: Path) -> Manifest:
-    return Manifest.model_validate_json((folder / MANIFEST).read_bytes())
+    if not (folder / MANIFEST).exists():
+        raise InputError(f"{folder} is not a run folder: it has no {MANIFEST}. Name the --out of a run.")
+    return _read(Manifest, folder / MANIFEST, "restore it")
+
+
+def read_record(path: Path | str) -> EpisodeRecord:
+    return _read(EpisodeRecord, path, "restore it, or delete it to run that episode again")
 
 
 def read_records(folder: Path) -> list[EpisodeRecord]:
-    paths = sorted((folder / "episodes").glob("*.json"))
-    return [EpisodeRecord.model_validate_json(path.read_bytes()) for path in paths]
+    return list(iter_records(folder))
+
+
+def iter_records(folder: Path) -> Iterator[EpisodeRecord]:
+    """One record at a time. Hidden files, which archivers and editors leave behind, are passed over."""
+    episodes = str(folder / "episodes")
+    try:
+        names = os.listdir(episodes)  # noqa: PTH208 (a Path for each file costs more than reading it)
+    except FileNotFoundError:
+        return
+    except OSError as error:
+        raise InputError(f"Cannot read {episodes}: {error.strerror}; check its permissions.") from error
+    seen: dict[tuple[str, str, int], str] = {}
+    for name in sorted(name for name in names if name.endswith(".json") and not name.startswith(".")):
+        record = read_record(episodes + os.sep + name)
+        if (first := seen.setdefault((record.arm, record.task, record.repeat), name)) != name:
+            raise InputError(f"{episodes} holds one episode twice, as {first} and {name}; delete the copy.")
+        yield record
+
+
+def _read(model: type[_Stored], path: Path | str, fix: str) -> _Stored:
+    try:
+        with open(path, "rb", buffering=0) as file:  # noqa: PTH123
+            data = file.read().removeprefix(codecs.BOM_UTF8)
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}; {fix}.") from error
+    try:
+        stored = model.model_validate_json(data)
+    except ValidationError as error:
+        _require_known(_stated_version(data), path)
+        first = error.errors()[0]
+        cause = ": ".join([*map(str, first["loc"][:1]), first["msg"]])
+        raise InputError(f"{path} is damaged ({cause}); {fix}.") from None
+    _require_known(stored.schema_version, path)
+    return stored
+
+
+def _stated_version(data: bytes) -> int:
+    try:
+        return int(orjson.loads(data)["schema_version"])
+    except (ValueError, TypeError, KeyError):
+        return SCHEMA_VERSION
+
+
+def _require_known(version: int, path: Path | str) -> None:
+    if version > SCHEMA_VERSION:
+        raise InputError(f"{path} has schema version {version}; upgrade handoff-gate to read it.")
 
 
 def _file_name(arm: str, task: str, repeat: int) -> str:
     # Quoting keeps any name inside the folder, and never produces the "+" that joins the parts.
-    return f"{quote(arm, safe='')}+{quote(task, safe='')}+{repeat}.json"
+    name = f"{quote(arm, safe='')}+{quote(task, safe='')}"
+    if len(name) > _LONGEST_NAME:
+        name = f"{name[: _LONGEST_NAME - 17]}+{sha256(name.encode()).hexdigest()[:16]}"
+    return f"{'%2E' + name[1:] if name.startswith('.') else name}+{repeat}.json"

@@ -1,0 +1,1 @@
+"""Episodes in, a verdict out: fair pairs, failure classes, statistics and the report."""
