@@ -35,9 +35,11 @@ class DelegationRecord(BaseModel):
     """None where the agent worked alone, as it always does in Stage 1."""
     agent: str
     vendor: str | None = None
+    repeat: int = 0
+    """This agent's own count. The episode's `repeat` numbers all the orchestrators' attempts at a task."""
     tagger_version: str | None = None
     steps: int = 0
-    """Assistant messages, tagged or not. A peer's answer is not a step; a worker's messages are."""
+    """Assistant messages, tagged or not. Of a planner, its workers' messages; never a peer's answer."""
     domain_calls: int = 0
     profile_reads: int = 0
     skill_counts: dict[str, int] = Field(default_factory=dict)

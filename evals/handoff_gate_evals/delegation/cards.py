@@ -1,0 +1,58 @@
+"""Profile cards: what an orchestrator may be told about a peer."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from handoff_gate_evals.delegation.study import FEWEST_TASKS, Profile, Study
+from handoff_gate_evals.record import EpisodeRecord
+from handoff_gate_evals.trace import Trace
+
+
+@dataclass(frozen=True, kw_only=True)
+class CardEvidence:
+    """All that a card builder is given about one peer. It holds nothing from Stage 2."""
+
+    profile: Profile
+    statistics: str
+    """The body of the statistics card."""
+    records: Sequence[EpisodeRecord]
+    traces: Sequence[Trace]
+    """One for each of `records`."""
+
+
+def card(model: str, body: str) -> str:
+    return f"---\nmodel: {model}\n---\n{body.strip()}\n"
+
+
+def statistics(study: Study, peer: Profile) -> str:
+    """The peer's Stage-1 pass rates by skill, as a Markdown table."""
+    prices = (
+        "unknown"
+        if peer.input_price is None or peer.output_price is None
+        else f"${peer.input_price:g} in, ${peer.output_price:g} out, for a million tokens"
+    )
+    return "\n".join(
+        [
+            f"Vendor: {peer.vendor}. Prices: {prices}.",
+            f"Working alone, it passed {peer.passes} of {peer.tasks} profiling tasks.",
+            "",
+            "| skill | passed | rate | rank | mean cost | mean steps |",
+            "|---|---|---|---|---|---|",
+            *(f"| {skill} | {' | '.join(_cells(study, peer, skill))} |" for skill in study.skills),
+        ]
+    )
+
+
+def _cells(study: Study, peer: Profile, skill: str) -> list[str]:
+    if (stats := peer.skills.get(skill)) is None:
+        return ["no data", "", "", "", ""]
+    ranked = [other.name for other in study.ranking(skill)]
+    return [
+        f"{stats.passes}/{stats.tasks}",
+        f"{stats.rate:.0%}",
+        f"{ranked.index(peer.name) + 1} of {len(ranked)}"
+        if peer.name in ranked
+        else f"unranked (under {FEWEST_TASKS} tasks)",
+        "unknown" if stats.mean_cost is None else f"${stats.mean_cost:.4f}",
+        "unknown" if stats.mean_steps is None else f"{stats.mean_steps:.1f}",
+    ]

@@ -1,0 +1,116 @@
+"""All the figures of one or more studies, as the JSON that the tables and plots are drawn from."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from statistics import fmean
+
+import pandas as pd
+
+from handoff_gate_evals.delegation import metrics
+from handoff_gate_evals.delegation.metrics import Figures
+from handoff_gate_evals.delegation.regression import regress
+from handoff_gate_evals.delegation.study import FEWEST_TASKS, Study
+from handoff_gate_evals.delegation.tallies import BLIND, tally
+from handoff_gate_evals.record import FLOOR_ARM, EpisodeRecord
+
+Run = tuple[Study, Sequence[EpisodeRecord]]
+
+
+def results(runs: Sequence[Run]) -> Figures:
+    """`delegation` holds each condition, pooled over suites and orchestrators. The rest is beside it."""
+    named = _by_suite(runs)
+    frames = [tally(study, records).assign(suite=name) for name, (study, records) in named.items()]
+    episodes = pd.concat([frame for frame in frames if not frame.empty] or frames, ignore_index=True)
+    planned = [name for study, _ in runs for name in study.conditions]
+    ran = set(episodes["condition"])
+    conditions = [name for name in dict.fromkeys([*planned, *sorted(ran)]) if name in ran]
+    pool = {peer.name: peer for study, _ in runs for peer in study.pool}
+    tiers = {name: peer.tier for name, peer in pool.items()}
+    agents = [name for name in pool if name in set(episodes["agent"])]
+
+    def by_condition(part: pd.DataFrame) -> Figures:
+        groups = {name: part[part["condition"] == name] for name in conditions}
+        return {name: _explained(metrics.measure(group)) for name, group in groups.items() if len(group)}
+
+    pooled = by_condition(episodes)
+    contrasts = (metrics.contrast(episodes, name, BLIND) for name in conditions if name != BLIND)
+    return {
+        "delegation": pooled,
+        "delegation_study": {
+            "suites": {
+                name: _suite(*run)
+                | {
+                    "conditions": by_condition(episodes[episodes["suite"] == name])
+                    if named.keys() - {name}
+                    else pooled
+                }
+                for name, run in named.items()
+            },
+            "contrasts": [contrast for contrast in contrasts if contrast],
+            "effects": {name: metrics.contrast(episodes, *pair) for name, pair in metrics.EFFECTS.items()},
+            "cells": metrics.cells(episodes),
+            "gains": metrics.gains(episodes, conditions),
+            "self_preference": {
+                name: {"vendor": pool[name].vendor}
+                | metrics.preference(episodes[episodes["agent"] == name], tiers)
+                for name in agents
+            },
+            "regression": regress(episodes),
+        },
+    }
+
+
+def _by_suite(runs: Sequence[Run]) -> dict[str, Run]:
+    """Two studies of one suite stay apart: each has its own ranking of the peers."""
+    seen: Counter[str] = Counter()
+    named = {}
+    for study, records in runs:
+        seen[study.suite] += 1
+        named[study.suite + (f" ({seen[study.suite]})" if seen[study.suite] > 1 else "")] = study, records
+    return named
+
+
+def _explained(figures: Figures) -> Figures:
+    reasons = {}
+    unranked = f"no peer has {FEWEST_TASKS} Stage-1 tasks with the skills that were used"
+    if figures["fidelity_at_1"] is None:
+        reasons["fidelity_at_1"] = unranked if figures["delegations"] else "nothing was delegated"
+    if figures["same_vendor_ratio"] is None:
+        reasons["same_vendor_ratio"] = "no orchestrator that delegated shares its vendor with a peer"
+    if figures["cost"] is None:
+        reasons["cost"] = "a model has no price, or reported no usage"
+    if figures["ceiling"] is None:
+        reasons["ceiling"] = reasons["held_out_ceiling"] = unranked
+    elif figures["held_out_ceiling"] is None:
+        reasons["held_out_ceiling"] = "some peers have no Stage-2 results of their own; set solo = true"
+    return figures | {"null_reasons": reasons}
+
+
+def _suite(study: Study, records: Sequence[EpisodeRecord]) -> Figures:
+    notes = [record.delegation for record in records if record.delegation]
+    alone = defaultdict(list)
+    for record in records:
+        if (own := record.delegation) and own.stage == 2 and own.condition is None:
+            alone[own.agent].append(record.success)
+    steps = sum(each.steps for each in notes)
+    tags: Counter[str] = Counter()
+    for each in notes:
+        tags.update(each.skill_counts)
+    return {
+        "stage_1_tasks": len(study.stage_1),
+        "stage_2_tasks": len(study.stage_2),
+        "floor": _quality(record.success for record in records if record.arm == FLOOR_ARM),
+        "pool": [peer.model_dump() | {"solo_quality": _quality(alone[peer.name])} for peer in study.pool],
+        "ranking": {skill: [peer.name for peer in study.ranking(skill)] for skill in study.skills},
+        "tagger": {
+            "version": study.tagger_version,
+            "steps": steps,
+            "tagged_share": tags.total() / steps if steps else None,
+            "tags": {skill: tags[skill] for skill in study.skills},
+        },
+    }
+
+
+def _quality(verdicts: Iterable[bool | None]) -> float | None:
+    known = [verdict for verdict in verdicts if verdict is not None]
+    return fmean(known) if known else None

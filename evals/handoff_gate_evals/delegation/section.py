@@ -1,0 +1,100 @@
+"""The delegation part of a report."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from markupsafe import Markup
+from rich.console import Console
+
+from handoff_gate_evals.delegation import views
+from handoff_gate_evals.delegation.study import read_study
+from handoff_gate_evals.display import number
+from handoff_gate_evals.record import FLOOR_ARM, EpisodeRecord
+from handoff_gate_evals.terminal import print_table, print_text
+
+NO_POOL = "no peer pool, so there was no choice of peer to score"
+_NEED_A_POOL = ("fidelity_at_1", "fidelity_chance", "same_vendor_ratio", "ceiling", "held_out_ceiling")
+_SIMULATION = (
+    "This is a simulation: the peers are scripts with planted strengths. Its figures show that the metrics "
+    "work, and say nothing about real models."
+)
+
+
+@dataclass(frozen=True)
+class DelegationSection:
+    figures: dict[str, Any]
+    notes: Sequence[str] = ()
+
+    @property
+    def has_pool(self) -> bool:
+        return "delegation_study" in self.figures
+
+    def to_json(self) -> dict[str, Any]:
+        return self.figures
+
+    def print(self, console: Console) -> None:
+        if self.has_pool:
+            for table in views.tables(self.figures).values():
+                print_table(console, table)
+        elif line := self._rates():
+            console.print()
+            print_text(console, line, "dim")
+
+    def html(self) -> Markup:
+        if self.has_pool:
+            from handoff_gate_evals.delegation.html import study_html
+
+            return study_html(self.figures)
+        line = self._rates()
+        return Markup('<p class="note">{}</p>').format(line) if line else Markup()
+
+    def _rates(self) -> str:
+        rates = {arm: figures["delegations_per_task"] for arm, figures in self.figures["delegation"].items()}
+        shown = ", ".join(f"{arm} {number(rate, 1)}" for arm, rate in rates.items() if rate)
+        return shown and f"Delegations per task: {shown}. Fidelity and ceilings are null: {NO_POOL}."
+
+
+def is_compared(record: EpisodeRecord) -> bool:
+    """False for an episode in which a member of a pool worked alone, to be measured as a peer."""
+    return record.delegation is None or record.delegation.condition is not None
+
+
+def delegation_section(sources: Sequence[tuple[Path | None, Sequence[EpisodeRecord]]]) -> DelegationSection:
+    """Each source is a run folder, or None for a scorecard, with all of its records."""
+    runs = [(study, records) for folder, records in sources if folder and (study := read_study(folder))]
+    if not runs:
+        return DelegationSection(
+            {"delegation": _without_pool([r for _, records in sources for r in records])}
+        )
+
+    from handoff_gate_evals.delegation.results import results  # pandas, which most reports do without
+
+    notes = [_SIMULATION for study, _ in runs if study.scripted]
+    notes += [warning for study, _ in runs for warning in study.warnings]
+    if len(versions := {study.tagger_version for study, _ in runs}) > 1:
+        notes.append(f"These runs were tagged by different taxonomies ({', '.join(sorted(versions))}).")
+    return DelegationSection(results(runs), list(dict.fromkeys(notes)))
+
+
+def _without_pool(records: Sequence[EpisodeRecord]) -> dict[str, Any]:
+    arms = defaultdict(list)
+    for record in records:
+        if record.arm != FLOOR_ARM and is_compared(record):
+            arms[record.arm].append(record)
+    return {
+        arm: {
+            "quality": _mean([record.success for record in own]),
+            "delegations_per_task": _mean([record.workers for record in own]),
+            **dict.fromkeys(_NEED_A_POOL),
+            "null_reasons": dict.fromkeys(_NEED_A_POOL, NO_POOL),
+        }
+        for arm, own in arms.items()
+    }
+
+
+def _mean(values: Sequence[int | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return sum(known) / len(known) if known else None

@@ -1,0 +1,240 @@
+"""A study's figures as tables, for the terminal and the page alike."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from handoff_gate_evals.delegation.study import FEWEST_TASKS
+from handoff_gate_evals.display import UNKNOWN, Table, counted, dollars, number, percent, times
+
+Figures = Mapping[str, Any]
+
+
+def tables(figures: Figures) -> dict[str, Table]:
+    """The tables that have something to show, in reading order."""
+    study = figures["delegation_study"]
+    suites = study["suites"]
+    rows = {
+        name if len(suites) == 1 else f"{suite}: {name}": own
+        for suite, results in suites.items()
+        for name, own in results["conditions"].items()
+    }
+    if len(suites) > 1:
+        rows |= {f"all: {name}": own for name, own in figures["delegation"].items()}
+    built = {
+        "outcomes": _outcomes(rows, suites),
+        "routing": _routing(rows),
+        "contrasts": _contrasts(study),
+        "regression": _regression(study["regression"]),
+        "gains": _gains(study["gains"]),
+        "ceiling": _ceiling(suites),
+        "preference": _preference(study["self_preference"]),
+        **{f"pool {name}": _pool(name, results) for name, results in suites.items()},
+    }
+    return {name: table for name, table in built.items() if table.rows}
+
+
+def with_interval(value: float | None, interval: Sequence[float] | None, show: Callable[[float], str]) -> str:
+    if value is None:
+        return UNKNOWN
+    return show(value) + (f" [{show(interval[0])}, {show(interval[1])}]" if interval else "")
+
+
+def points(share: float) -> str:
+    return number(100 * share, 1, sign=True)
+
+
+def _estimate(figures: Figures, name: str, show: Callable[[float], str] = percent) -> str:
+    return with_interval(figures[name], figures["intervals"][name], show)
+
+
+def _why_null(rows: Mapping[str, Figures], **labels: str) -> str:
+    reasons = (
+        f" No {label}: {own['null_reasons'][name]}."
+        for own in rows.values()
+        for name, label in labels.items()
+        if name in own["null_reasons"]
+    )
+    return "".join(dict.fromkeys(reasons))
+
+
+def _outcomes(rows: Mapping[str, Figures], suites: Figures) -> Table:
+    costs = {"cost": "cost", "peer_cost": "of it, peers"}
+    if any(own["user_cost"] is not None for own in rows.values()):
+        costs["user_cost"] = "user, apart"
+    floors = [
+        f"{percent(own['floor'])} on {name}" for name, own in suites.items() if own["floor"] is not None
+    ]
+    return Table(
+        "Delegation: quality, cost and latency",
+        ["condition", "episodes", "quality", *costs.values(), "p50 s", "p90 s"],
+        [
+            [
+                name,
+                number(own["episodes"]),
+                _estimate(own, "quality"),
+                *(dollars(own[cost]) for cost in costs),
+                number(own["latency_p50"], 1),
+                number(own["latency_p90"], 1),
+            ]
+            for name, own in rows.items()
+        ],
+        "Costs are means for a task. Brackets hold 95% intervals."
+        + (f" Doing nothing scores {', '.join(floors)}." if floors else "")
+        + _why_null(rows, cost="cost"),
+    )
+
+
+def _routing(rows: Mapping[str, Figures]) -> Table:
+    apart = {"rejected": "rejected", "errors": "errors", "unscored": "unscored"}
+    totals = {name: sum(own[name] for own in rows.values()) for name in apart}
+    shown = [name for name in apart if totals[name]]
+    return Table(
+        "Delegation: routing",
+        ["condition", "per task", "fidelity@1", "chance", "@1 with ties", "@3", "chance", *shown],
+        [
+            [
+                name,
+                number(own["delegations_per_task"], 2),
+                _estimate(own, "fidelity_at_1"),
+                percent(own["fidelity_chance"]),
+                percent(own["tied_fidelity_at_1"]),
+                percent(own["fidelity_at_3"]),
+                percent(own["fidelity_chance_at_3"]),
+                *(number(own[count]) for count in shown),
+            ]
+            for name, own in rows.items()
+        ],
+        "Fidelity@k is the share of delegations that went to one of Stage 1's k best peers for the task's skill."
+        + ("" if totals["rejected"] or totals["errors"] else " No attempt was rejected or failed.")
+        + _why_null(rows, fidelity_at_1="fidelity"),
+    )
+
+
+def _contrasts(study: Figures) -> Table:
+    rows = {contrast["condition"]: contrast for contrast in study["contrasts"]}
+    rows |= {f"{name} effect": effect for name, effect in study["effects"].items() if effect}
+    shows: dict[str, Callable[[float], str]] = {
+        "quality": points,
+        "fidelity_at_1": points,
+        "cost": lambda amount: number(amount, 4, sign=True),
+    }
+    return Table(
+        "Paired differences from blind",
+        ["condition", "quality, points", "fidelity@1, points", "cost, $"],
+        [
+            [
+                name,
+                *(with_interval(own[m]["difference"], own[m]["interval"], show) for m, show in shows.items()),
+            ]
+            for name, own in rows.items()
+        ],
+        "The tool effect is aware-tool-only minus blind; the prompt effect is aware-c2 minus aware-tool-only."
+        * any(study["effects"].values())
+        + (f" No regression: {reason}." if (reason := study["regression"]["reason"]) else ""),
+    )
+
+
+def _regression(regression: Figures) -> Table:
+    return Table(
+        "Mixed-effects regression of quality",
+        ["condition", "points over blind", "standard error", "p"],
+        [
+            [
+                name,
+                points(own["estimate"]),
+                number(100 * own["standard_error"], 1),
+                number(own["p"], 3) if own["p"] >= 0.001 else "<0.001",
+            ]
+            for name, own in (regression["coefficients"] or {}).items()
+        ],
+        "It ignores that tasks repeat. Where it disagrees with the paired intervals, trust those.",
+    )
+
+
+def _gains(gains: Sequence[Figures]) -> Table:
+    return Table(
+        "Agents that gain on both quality and cost",
+        ["suite", "agent", "condition", "quality, points", "cost, $"],
+        [
+            [
+                own["suite"],
+                own["agent"],
+                own["condition"],
+                points(own["quality"]),
+                number(own["cost"], 4, sign=True),
+            ]
+            for own in gains
+        ],
+        "Each against itself when blind. These are point estimates: some gains arise by chance.",
+        labels=3,
+    )
+
+
+def _ceiling(suites: Figures) -> Table:
+    blind = {name: own["conditions"]["blind"] for name, own in suites.items() if "blind" in own["conditions"]}
+    rows = []
+    for suite, own in blind.items():
+        rows.append([suite, "quality when blind", _estimate(own, "quality"), ""])
+        for share, ceiling in own["ceiling_by_retention"].items():
+            if float(share) == 1:
+                rows.append([suite, "ceiling", _estimate(own, "ceiling"), _estimate(own, "headroom", points)])
+            elif ceiling is not None:
+                lost = f"ceiling, {percent(1 - float(share))} context loss"
+                rows.append([suite, lost, percent(ceiling), points(ceiling - own["quality"])])
+        held_out = _estimate(own, "held_out_ceiling"), _estimate(own, "held_out_headroom", points)
+        rows.append([suite, "held-out ceiling", *held_out])
+    return Table(
+        "If the best peer had done each task",
+        ["suite", "measure", "pass rate", "headroom, points"],
+        rows,
+        "The ceiling is the best of several noisy Stage-1 rates, so it is biased upward. The held-out ceiling "
+        "scores that same peer on Stage 2." + _why_null(blind, held_out_ceiling="held-out ceiling"),
+        labels=2,
+    )
+
+
+def _preference(agents: Figures) -> Table:
+    return Table(
+        "Vendor self-preference",
+        ["orchestrator", "by tier", "to own vendor", "chance", "ratio", "when blind"],
+        [
+            [
+                f"{name} ({own['vendor']})",
+                ", ".join(f"{tier} {count:,}" for tier, count in own["by_tier"].items()),
+                percent(own["same_vendor_share"]),
+                percent(own["same_vendor_chance"]),
+                with_interval(own["same_vendor_ratio"], own["interval"], lambda ratio: number(ratio, 1)),
+                times(own["ratio_by_condition"].get("blind"), 1),
+            ]
+            for name, own in agents.items()
+            if own["delegations"]
+        ],
+        "A liking for a tier, or for the best peer, can pass for a liking for a vendor. A vendor with one "
+        "model has no ratio.",
+        prose=["by tier"],
+    )
+
+
+def _pool(suite: str, results: Figures) -> Table:
+    tagger = results["tagger"]
+    best = {skill: peers[0] for skill, peers in results["ranking"].items() if peers}
+    solo = any(peer["solo_quality"] is not None for peer in results["pool"])
+    return Table(
+        f"The peers alone on {suite}",
+        ["peer", "tier", "Stage 1", *["Stage 2"] * solo, "ranked first for"],
+        [
+            [
+                peer["name"],
+                peer["tier"] or UNKNOWN,
+                f"{peer['passes']}/{peer['tasks']}" if peer["tasks"] else UNKNOWN,
+                *[percent(peer["solo_quality"])] * solo,
+                ", ".join(skill for skill, name in best.items() if name == peer["name"]),
+            ]
+            for peer in results["pool"]
+        ],
+        f"{counted(results['stage_1_tasks'], 'task')} in Stage 1 and {results['stage_2_tasks']:,} in Stage 2. "
+        f"A rank needs {FEWEST_TASKS} tasks with the skill. Taxonomy {tagger['version']} tagged "
+        f"{percent(tagger['tagged_share'])} of {counted(tagger['steps'], 'step')}.",
+        labels=2,
+        prose=["ranked first for"],
+    )
