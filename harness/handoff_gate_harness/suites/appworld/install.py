@@ -1,0 +1,155 @@
+"""What the suite keeps in the cache: AppWorld's side environment, the starter world, the official data."""
+
+import hashlib
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from tempfile import mkdtemp
+
+from filelock import FileLock, Timeout
+from uv import find_uv_bin
+
+from handoff_gate_cohorts.starter import WORLD_SOURCE
+from handoff_gate_harness.cache import cache_dir
+from handoff_gate_harness.errors import InfrastructureError
+
+Progress = Callable[[str], None]
+
+VERSION = "0.1.3.post1"
+CONSTRAINTS = Path(__file__).with_name("constraints.txt")
+NEWEST_PYTHON = (3, 13)
+"""The newest for which AppWorld's pinned dependencies have wheels."""
+DOWNLOAD = ("-m", "appworld.cli", "download", "data")
+STEP_SECONDS = 900
+
+
+def side_python(progress: Progress) -> Path:
+    """The interpreter of an environment that holds AppWorld, whose pydantic 1 cannot share ours."""
+    minor = min(sys.version_info[:2], NEWEST_PYTHON)
+    version = "{}.{}".format(*minor)
+    interpreter = sys.executable if minor == sys.version_info[:2] else version
+    python = Path("Scripts/python.exe" if os.name == "nt" else "bin/python")
+
+    def build(folder: Path) -> None:
+        progress(f"Installing AppWorld {VERSION} into its own environment (once)")
+        uv, what = find_uv_bin(), "install AppWorld"
+        _run(what, folder, uv, "venv", "--relocatable", "--python", interpreter, ".")
+        shutil.copy(CONSTRAINTS, folder)  # uv would split its full path at a space
+        pinned = (f"appworld=={VERSION}", "--constraints", CONSTRAINTS.name)
+        _run(what, folder, uv, "pip", "install", "--python", folder / python, *pinned)
+        progress("Unpacking AppWorld's apps (once)")
+        _run("unpack AppWorld's apps", folder, folder / python, "-m", "appworld.cli", "install")
+
+    name = f"env-{VERSION}-py{version}-{digest([CONSTRAINTS])}"
+    return _built_once(name, python, build, progress) / python
+
+
+def starter_version() -> str:
+    """Changes with the starter world's data, builder or judges."""
+    return digest(path for path in WORLD_SOURCE.iterdir() if path.suffix in (".py", ".toml"))
+
+
+def starter_root(python: Path, progress: Progress) -> Path:
+    def build(folder: Path) -> None:
+        progress("Generating the starter world (once)")
+        _run("generate the starter world", folder, python, "-P", WORLD_SOURCE / "build.py")
+
+    return _built_once(f"starter-{VERSION}-{starter_version()}", Path("data/tasks"), build, progress)
+
+
+def download_root() -> Path:
+    return _home() / f"official-{VERSION}"
+
+
+def download(python: Path, progress: Progress) -> Path:
+    def build(folder: Path) -> None:
+        progress("Downloading AppWorld's official tasks (once)")
+        what = "download AppWorld's official tasks"
+        fix = "Check the network, or set APPWORLD_ROOT to a folder where `appworld download data` has run."
+        output = _run(what, folder, python, *DOWNLOAD, fix=fix)
+        if not (folder / "data/tasks").is_dir():  # the command exits 0 after an HTTP error
+            raise InfrastructureError(f"Could not {what} ({last_line(output)}). {fix}")
+
+    return _built_once(download_root().name, Path("data/tasks"), build, progress)
+
+
+def side_environ() -> dict[str, str]:
+    """Ours, without the settings that would mix our packages or the user's data into AppWorld's process."""
+    dropped = ("PYTHON", "APPWORLD_", "UV_CONSTRAINT", "UV_OVERRIDE")
+    kept = {name: value for name, value in os.environ.items() if not name.startswith(dropped)}
+    # The root is relative because AppWorld takes any path with "memory" in it for an in-memory database.
+    return kept | {"APPWORLD_ROOT": ".", "APPWORLD_CACHE": ".", "PYTHONHASHSEED": "0", "PYTHONUTF8": "1"}
+
+
+def digest(files: Iterable[Path]) -> str:
+    content = hashlib.sha256()
+    for path in sorted(files):
+        content.update(path.name.encode() + b"\0" + path.read_bytes().replace(b"\r\n", b"\n") + b"\0")
+    return content.hexdigest()[:12]
+
+
+def last_line(output: str) -> str:
+    return output.strip().rpartition("\n")[2].strip()[:300] or "it gave no reason"
+
+
+def _home() -> Path:
+    return cache_dir() / "appworld"
+
+
+def _built_once(name: str, proof: Path, build: Callable[[Path], None], progress: Progress) -> Path:
+    """The cache folder `name`. It is built under another name and renamed, so it is whole or absent."""
+    target = _home() / name
+    if (target / proof).exists():
+        return target
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(target.with_name(f"{name}.lock"))
+        try:
+            lock.acquire(blocking=False)
+        except Timeout:
+            progress("Waiting for another process that is setting up AppWorld")
+            lock.acquire()
+        try:
+            if not (target / proof).exists():
+                _replace(target, build)
+        finally:
+            lock.release()
+    except OSError as error:
+        fix = "Set HANDOFF_GATE_CACHE to a writable folder with 400 MB free."
+        raise InfrastructureError(f"Could not set up AppWorld in the cache ({error}). {fix}") from error
+    return target
+
+
+def _replace(target: Path, build: Callable[[Path], None]) -> None:
+    for leftover in (target, *target.parent.glob(f"{target.name}.partial-*")):
+        shutil.rmtree(leftover, ignore_errors=True)
+    # A new name each time: a step that a killed run started may still be writing to the last one.
+    partial = Path(mkdtemp(prefix=f"{target.name}.partial-", dir=target.parent))
+    try:
+        build(partial)
+        partial.rename(target)
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
+
+
+def _run(what: str, folder: Path, *command: str | Path, fix: str = "Mend that and run again.") -> str:
+    try:
+        done = subprocess.run(
+            command,
+            cwd=folder,
+            env=side_environ(),
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            encoding="utf-8",
+            errors="replace",
+            timeout=STEP_SECONDS,
+        )
+    except subprocess.TimeoutExpired:
+        raise InfrastructureError(f"Could not {what} in {STEP_SECONDS} seconds. {fix}") from None
+    if done.returncode:
+        raise InfrastructureError(f"Could not {what} ({last_line(done.stdout)}). {fix}")
+    return done.stdout

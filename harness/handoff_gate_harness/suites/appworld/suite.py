@@ -1,0 +1,144 @@
+"""The suite: it selects tasks, sets up what they need, and opens them on pooled servers."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager
+from difflib import get_close_matches
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from handoff_gate_cohorts import starter
+from handoff_gate_evals.errors import InputError
+from handoff_gate_harness.suite import Environment, Suite, Task
+from handoff_gate_harness.suites.appworld import install
+from handoff_gate_harness.suites.appworld.apis import read_apis
+from handoff_gate_harness.suites.appworld.official import SPLITS, OfficialData, could_be_official
+from handoff_gate_harness.suites.appworld.pool import Pool
+
+if TYPE_CHECKING:
+    from langchain_core.language_models import BaseChatModel
+
+    from handoff_gate_harness.suites.appworld.environment import ApiTool
+
+STARTER = "starter"
+STARTER_NOTE = "The starter tasks are ours, on AppWorld's engine and judge; they give no AppWorld score."
+TEST_SPLIT_NOTE = (
+    "Some tasks are from AppWorld's test splits, where its rules forbid tuning and error analysis."
+)
+
+
+class World:
+    """An AppWorld root, with its servers and its tools."""
+
+    def __init__(self, python: Path, root: Path) -> None:
+        self.root = root
+        self.pool = Pool(python, root)
+        self.pool.launcher()  # AppWorld loads while the runner does
+
+    @cached_property
+    def tools(self) -> list[ApiTool]:
+        from handoff_gate_harness.suites.appworld.environment import ApiTool
+
+        return [ApiTool.of(api) for api in read_apis(self.root)]
+
+
+class AppWorldSuite(Suite):
+    """Tasks are named by id, by official split, or all of ours by `starter`, which is also the default."""
+
+    def __init__(self) -> None:
+        self._starter_world: World | None = None
+        self._official_world: World | None = None
+
+    def check(self, selection: Sequence[str], *, scripted: bool) -> None:
+        names = _official(selection)
+        data = OfficialData.find() if names else None
+        for name in names:
+            if not (data.select(name) if data else could_be_official(name)):
+                raise _unknown(name, data)
+        if names and scripted:
+            raise _no_script(names[0])
+
+    def prepare(self, selection: Sequence[str], progress: Callable[[str], None]) -> None:
+        python = install.side_python(progress)
+        names = _official(selection)
+        if names and not self._official_world:
+            data = OfficialData.find()
+            self._official_world = World(python, data.root if data else install.download(python, progress))
+        if (not names or len(names) < len(selection)) and not self._starter_world:
+            self._starter_world = World(python, install.starter_root(python, progress))
+
+    def tasks(self, selection: Sequence[str]) -> list[Task]:
+        data = OfficialData.find() if _official(selection) else None
+        version = install.starter_version()
+        ours = {
+            id: Task(id, version, id.partition("_")[0], STARTER, stratum)
+            for id, stratum in starter.strata().items()
+        }
+        found: dict[str, Task] = {}
+        for name in selection or [STARTER]:
+            if name == STARTER:
+                found |= ours
+            elif name in ours:
+                found[name] = ours[name]
+            elif data and (ids := data.select(name)):
+                found |= {id: data.task(id) for id in ids}
+            else:
+                raise _unknown(name, data)
+        splits = {task.split for task in found.values()}
+        self.notes = [STARTER_NOTE] if STARTER in splits else []
+        if splits & {"test_normal", "test_challenge"}:
+            self.notes = [*self.notes, TEST_SPLIT_NOTE]
+        return list(found.values())
+
+    @asynccontextmanager
+    async def open(self, task: Task) -> AsyncIterator[Environment]:
+        from handoff_gate_harness.suites.appworld.environment import AppWorldEnvironment
+
+        world = self._starter_world if task.id in starter.strata() else self._official_world
+        if world is None:
+            raise RuntimeError(f"Call prepare([{task.id!r}], ...) before opening that task.")
+        async with world.pool.open(task.id) as server:
+            environment = AppWorldEnvironment(server, world.tools)
+            try:
+                yield environment
+            finally:
+                environment.close()
+
+    def scripted_model(self, task: Task, variant: str | None) -> BaseChatModel:
+        from handoff_gate_cohorts.starter.playbooks import VARIANTS, playbook
+        from handoff_gate_graphs.scripted import ScriptedModel
+
+        if task.id not in starter.strata():
+            raise _no_script(task.id)
+        if variant is not None and variant not in VARIANTS:
+            known = ", ".join(f"scripted:{name}" for name in VARIANTS)
+            raise InputError(f"There is no model scripted:{variant} for AppWorld; use scripted, {known}.")
+        return ScriptedModel(script=playbook(task.id, variant))
+
+    async def close(self) -> None:
+        for world in (self._starter_world, self._official_world):
+            if world:
+                world.pool.close()
+
+
+def _official(selection: Sequence[str]) -> list[str]:
+    return [name for name in selection if name != STARTER and name not in starter.strata()]
+
+
+def _unknown(name: str, data: OfficialData | None) -> InputError:
+    known = [STARTER, *starter.strata(), *([*data.datasets, *data.ids] if data else SPLITS)]
+    nearest = get_close_matches(name, [other for other in known if other != name], n=1)
+    guess = f"did you mean {nearest[0]}? Otherwise " if nearest else ""
+    return InputError(
+        f"AppWorld has no task {name!r}{f' in {data.root}' if data else ''}; {guess}name a starter task "
+        f"({', '.join(starter.strata())}), an official task id, or a split ({', '.join(SPLITS)})."
+    )
+
+
+def _no_script(name: str) -> InputError:
+    return InputError(
+        f"The scripted model has no script for {name}, only for the starter tasks; "
+        "name a real model with --model, such as --model openai:gpt-4.1."
+    )
