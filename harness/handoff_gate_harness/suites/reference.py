@@ -1,11 +1,15 @@
 """A suite's reference answers as a script."""
 
+from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from langchain_core.language_models import BaseChatModel
+
 from handoff_gate_evals.errors import InputError
 from handoff_gate_graphs.playbook import Playbook
-from handoff_gate_graphs.scripted import Call, Steps
+from handoff_gate_graphs.scripted import Call, ScriptedModel, Steps
+from handoff_gate_harness.suite import Suite, Task
 
 SIMULATION_NOTE = (
     "On this suite the scripted model replays the reference answers: its episodes are a simulation "
@@ -20,6 +24,8 @@ class Turn:
     message: str
     calls: Sequence[Call] = ()
     reply: str = "Done."
+    new_tools: Sequence[str] = ()
+    """The tools that do not exist before this turn."""
 
 
 def replay(turns: Sequence[Turn]) -> Playbook:
@@ -34,9 +40,26 @@ def replay(turns: Sequence[Turn]) -> Playbook:
             yield turn.reply
         return turns[-1].reply
 
-    return Playbook(solve=solve, tools=list(dict.fromkeys(c.name for turn in turns for c in turn.calls)))
+    # A launch that names a tool too early would fail, so workers search for those.
+    late = {name for turn in turns for name in turn.new_tools}
+    names = dict.fromkeys(call.name for turn in turns for call in turn.calls if call.name not in late)
+    return Playbook(solve=solve, tools=list(names))
 
 
-def check_variant(variant: str | None) -> None:
-    if variant is not None:
-        raise InputError(f"This suite has no script named {variant!r}; use the model `scripted`.")
+class ReplayedSuite(Suite):
+    """A published benchmark, on which the scripted model replays the reference answers."""
+
+    source_note: str
+    """What every report must say about where the tasks come from."""
+
+    @abstractmethod
+    def reference(self, task: Task) -> list[Turn]:
+        """The conversation that passes."""
+
+    def check(self, selection: Sequence[str], *, scripted: bool) -> None:
+        self.notes = [SIMULATION_NOTE, self.source_note] if scripted else [self.source_note]
+
+    def scripted_model(self, task: Task, variant: str | None) -> BaseChatModel:
+        if variant is not None:
+            raise InputError(f"This suite has no script named {variant!r}; use the model `scripted`.")
+        return ScriptedModel(script=replay(self.reference(task)))

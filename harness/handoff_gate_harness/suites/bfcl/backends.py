@@ -9,6 +9,7 @@ from copy import deepcopy
 from typing import Any, NamedTuple
 
 from handoff_gate_harness.suites.bfcl.data import Entry, backend_class, is_stateless
+from handoff_gate_harness.suites.bfcl.wheel import bfcl_module
 
 MAX_MAGNITUDE = 1000
 """For the arguments below. MathAPI computes to any size it is asked for, which could take hours."""
@@ -35,9 +36,10 @@ class Backends:
         defaults = {p.name: p.default for p in parameters if isinstance(p.default, list)}
         try:
             _check_magnitudes(arguments)
-            with decimal.localcontext():  # `square_root` sets the precision
+            # `square_root` and `logarithm` would set the precision for the whole process.
+            with decimal.localcontext(), bfcl_module("mpmath").extraprec(0):
                 value = method(**deepcopy({**defaults, **arguments}))
-            return Result(_text(value), failed=isinstance(value, dict) and "error" in value)
+                return Result(_text(value), failed=isinstance(value, dict) and "error" in value)
         except Exception as error:
             return Result(f"Error during execution: {error}", failed=True)
 

@@ -43,19 +43,22 @@ class Entry:
     @cached_property
     def turns(self) -> list[Turn]:
         more_tools = bfcl_module("bfcl_eval.constants.default_prompts")
+        missed = self.fields.get("missed_function", {})
         return [
             Turn(
                 said[0]["content"] if said else more_tools.DEFAULT_USER_PROMPT_FOR_ADDITIONAL_FUNCTION_FC,
                 [self._parse(call) for call in calls],
                 "Done." if calls else "I cannot do that with the tools and details that I have.",
+                new_tools=missed.get(str(index), ()),
             )
-            for said, calls in zip(self.fields["question"], self.ground_truth, strict=True)
+            for index, (said, calls) in enumerate(
+                zip(self.fields["question"], self.ground_truth, strict=True)
+            )
         ]
 
     def offered(self, turn: int) -> list[str]:
         """The tools of a turn. One task withholds a tool that its reference calls, so that one is offered."""
-        missed = self.fields.get("missed_function", {})
-        withheld = {tool for until, tools in missed.items() if turn < int(until) for tool in tools}
+        withheld = {tool for later in self.turns[turn + 1 :] for tool in later.new_tools}
         withheld -= {call.name for earlier in self.turns[: turn + 1] for call in earlier.calls}
         return [tool for tool in self.owners if tool not in withheld]
 

@@ -35,7 +35,7 @@ class BfclEnvironment(Environment):
         turns = self._entry.turns
         faults = self._faults + ["not_reached"] * (len(turns) - self._turn)
         # A turn without reference calls is not checked, but the conversation must reach its end.
-        scored = [index for index, turn in enumerate(turns) if turn.calls or index == len(turns) - 1]
+        scored = [index for index, turn in enumerate(turns) if turn.calls or faults[index]]
         failed = [f"turn {index + 1}: {faults[index]}" for index in scored if faults[index]]
         return Verdict(
             success=not failed,

@@ -58,16 +58,7 @@ def bfcl_module(name: str) -> ModuleType:
 
 
 def _install(target: Path) -> None:
-    command = [
-        find_uv_bin(),
-        "pip",
-        "install",
-        "--quiet",
-        "--python",
-        sys.executable,
-        "--target",
-        str(target),
-    ]
+    command = [find_uv_bin(), "pip", "install", "--quiet", f"--python={sys.executable}", f"--target={target}"]
     # Copies, because the default links would tie this folder to uv's own cache.
     command += ["--link-mode=copy", "--no-deps", "--only-binary=:all:", "--require-hashes", "-r", "-"]
     pins = "".join(f"{wheel} --hash=sha256:{sha256}\n" for wheel, sha256 in WHEELS.items())

@@ -1,41 +1,47 @@
 """The tool that reads a question's attachment. It takes no path, so it can read nothing else."""
 
-import asyncio
 from collections.abc import Iterator
 from functools import cache
+from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Annotated
-from zipfile import ZipFile
+from zipfile import ZipFile, is_zipfile
 
 from langchain_core.tools import BaseTool, ToolException, tool
 from pydantic import Field
 
 from handoff_gate_evals.errors import InputError
 from handoff_gate_evals.text_files import open_text
-from handoff_gate_harness.suites.gaia import office
+from handoff_gate_harness.suites.gaia.documents import READERS
 
 MAX_BYTES = 20 * 2**20
 """For a file, and for all that it unpacks to."""
 PAGE_CHARS = 20_000
 
-_OFFICE = {".docx": office.document_lines, ".pptx": office.slide_lines, ".xlsx": office.workbook_lines}
-_NO_TEXT = {".pdf", ".png", ".jpg", ".jpeg", ".gif", ".webp", ".mp3", ".m4a", ".wav", ".mp4", ".mov", ".xls"}
+_NO_TEXT = {".png", ".jpg", ".jpeg", ".gif", ".webp", ".mp3", ".m4a", ".wav", ".mp4", ".mov", ".xls"}
 
 
 def is_readable(name: str) -> bool:
     return Path(name).suffix.lower() not in _NO_TEXT
 
 
+def check_libraries(name: str) -> None:
+    """A missing library must stop the run, or it would be scored as the agent's failure."""
+    suffix = Path(name).suffix.lower()
+    if not all(find_spec(reader.library) for kind, reader in READERS.items() if suffix in (kind, ".zip")):
+        raise InputError(f"Reading {name} needs an extra; install it with: pip install 'handoff-gate[gaia]'")
+
+
 def attachment_tool(path: Path) -> BaseTool:
     whole_text = cache(lambda: _text(path))
 
     @tool
-    async def read_attachment(
+    def read_attachment(
         page: Annotated[int, Field(ge=1, description="Which page to read, from 1.")] = 1,
     ) -> str:
         """Read the file that is attached to the question, as text. A long file comes in pages."""
-        text = await asyncio.to_thread(whole_text)
+        text = whole_text()
         pages = max(1, -(-len(text) // PAGE_CHARS))
         if page > pages:
             raise ToolException(f"{path.name} ends at page {pages}.")
@@ -52,25 +58,31 @@ def _text(path: Path, *, in_archive: bool = False) -> str:
         raise ToolException(f"This tool cannot read {suffix} files{' inside an archive' * in_archive}.")
     try:
         _check_size(path.stat().st_size)
-        if suffix != ".zip" and suffix not in _OFFICE:
-            with open_text(path) as file:
-                text = file.read(MAX_BYTES + 1)  # it may be gzipped
-        else:
+        if is_zipfile(path):  # as Office files are
             with ZipFile(path) as archive:
                 _check_size(sum(member.file_size for member in archive.infolist()))
-                text = _joined(_OFFICE.get(suffix, _member_texts)(archive))
-        _check_size(len(text))
+        return _joined(_lines(path, suffix))
     except ToolException:
         raise
     except InputError:
         raise ToolException("The file is not text, or is damaged.") from None
-    except Exception as error:  # zip, zlib and XML readers share no base class
+    except Exception as error:  # the readers share no base class
         raise ToolException(f"The file is damaged or encrypted ({type(error).__name__}).") from error
-    return text
 
 
-def _member_texts(archive: ZipFile) -> Iterator[str]:
-    with TemporaryDirectory() as folder:
+def _lines(path: Path, suffix: str) -> Iterator[str]:
+    if suffix == ".zip":
+        yield from _member_texts(path)
+    elif suffix in READERS:
+        with path.open("rb") as file:
+            yield from READERS[suffix].lines(file)
+    else:
+        with open_text(path) as text:
+            yield text.read(MAX_BYTES + 1)  # it may be gzipped
+
+
+def _member_texts(path: Path) -> Iterator[str]:
+    with ZipFile(path) as archive, TemporaryDirectory() as folder:
         for member in archive.infolist():
             if member.is_dir() or member.filename.startswith("__MACOSX/"):
                 continue

@@ -6,33 +6,30 @@ from contextlib import asynccontextmanager
 from functools import cached_property
 from pathlib import Path
 
-from langchain_core.language_models import BaseChatModel
-
 from handoff_gate_evals.errors import InputError
-from handoff_gate_harness.suite import Environment, Suite, Task, Verdict
-from handoff_gate_harness.suites.gaia.attachment import attachment_tool, is_readable
+from handoff_gate_graphs.scripted import Call
+from handoff_gate_harness.suite import Environment, Task, Verdict
+from handoff_gate_harness.suites.gaia.attachment import attachment_tool, check_libraries, is_readable
 from handoff_gate_harness.suites.gaia.data import Question, find_metadata, read_questions
 from handoff_gate_harness.suites.gaia.scoring import final_answer, is_correct
+from handoff_gate_harness.suites.reference import ReplayedSuite, Turn
 from handoff_gate_harness.suites.selection import digest, select
 
-_NO_SCRIPT = "GAIA has no scripted model, since a script could only recite the answers; pass --model."
 _GATED_NOTE = "GAIA's terms forbid resharing it, and this run's traces hold its questions: keep them private."
+# Part of the question and not of the guidance, which a planner never sees: its reply is the one judged.
+_ANSWER_FORMAT = (
+    "End your reply with a line `FINAL ANSWER: <answer>`, and put nothing after it. The answer is a "
+    "number, as few words as possible, or a comma-separated list of those. Unless the question says "
+    "otherwise, write numbers in digits without thousands separators or units, and words without "
+    "articles or abbreviations."
+)
 
 
 class GaiaEnvironment(Environment):
-    guidance = (
-        "End your reply with a line `FINAL ANSWER: <answer>`, and put nothing after it. The answer is a "
-        "number, as few words as possible, or a comma-separated list of those. Unless the question says "
-        "otherwise, write numbers in digits without thousands separators or units, and words without "
-        "articles or abbreviations."
-    )
-
     def __init__(self, question: Question, attachment: Path | None) -> None:
         self._reference = question.answer
-        self.instruction = question.text
-        if attachment:
-            self.instruction += f"\n\nAttached file: {attachment.name}"
-            self.tools = [attachment_tool(attachment)]
+        self.instruction = _instruction(question)
+        self.tools = [attachment_tool(attachment)] if attachment else []
 
     async def judge(self, answer: str | None) -> Verdict:
         given = final_answer(answer or "")
@@ -41,10 +38,10 @@ class GaiaEnvironment(Environment):
         return Verdict(success=success, details={"model_answer": given})
 
 
-class GaiaSuite(Suite):
+class GaiaSuite(ReplayedSuite):
     """Questions with one short answer each, from `folder`, which is relative to the cohort file."""
 
-    notes: Sequence[str] = (_GATED_NOTE,)
+    source_note = _GATED_NOTE
 
     def __init__(self, folder: str | Path | None = None, cohort_folder: Path | None = None) -> None:
         if not isinstance(folder, str | Path):
@@ -53,14 +50,15 @@ class GaiaSuite(Suite):
 
     def check(self, selection: Sequence[str], *, scripted: bool) -> None:
         names = [self._questions[task.id].file_name for task in self.tasks(selection)]
-        if scripted:
-            raise InputError(_NO_SCRIPT)
+        for name in filter(None, names):
+            check_libraries(name)
+        super().check(selection, scripted=scripted)
         if unreadable := sum(not is_readable(name) for name in names if name):
-            self.notes = (
-                f"{unreadable} of the {len(names)} questions have an image, audio, video, PDF or .xls "
-                "attachment, which read_attachment cannot read. The group `readable` leaves them out.",
-                _GATED_NOTE,
-            )
+            self.notes = [
+                *self.notes,
+                f"On {unreadable} of the {len(names)} questions the attachment is an image, audio, video or "
+                ".xls file, which read_attachment cannot read. The group `readable` leaves those out.",
+            ]
 
     def tasks(self, selection: Sequence[str]) -> list[Task]:
         questions = self._questions
@@ -76,8 +74,10 @@ class GaiaSuite(Suite):
         question = self._questions[task.id]
         yield GaiaEnvironment(question, self._attachment(question))
 
-    def scripted_model(self, task: Task, variant: str | None) -> BaseChatModel:
-        raise InputError(_NO_SCRIPT)
+    def reference(self, task: Task) -> list[Turn]:
+        question = self._questions[task.id]
+        calls = [Call("read_attachment")] if question.file_name else []
+        return [Turn(_instruction(question), calls, f"FINAL ANSWER: {question.answer}")]
 
     @cached_property
     def _metadata(self) -> Path:
@@ -93,6 +93,11 @@ class GaiaSuite(Suite):
     def _version(self, question: Question) -> str:
         path = self._attachment(question)
         return digest(question.model_dump(), path and _file_hash(path))
+
+
+def _instruction(question: Question) -> str:
+    attached = question.file_name and f"Attached file: {question.file_name}"
+    return "\n\n".join(filter(None, [question.text, attached, _ANSWER_FORMAT]))
 
 
 def _file_hash(path: Path) -> str:
