@@ -44,5 +44,5 @@ $(VENV)/.test: $(VENV)/.base
 	touch $@
 
 $(VENV)/.full: $(VENV)/.test
-	$(INSTALL) --editable ".[dask,mcp,postgres,regression,tau]" --group full --group lint
+	$(INSTALL) --editable ".[dask,gaia,mcp,postgres,regression,tau]" --group full --group lint
 	touch $@

@@ -5,7 +5,7 @@ from handoff_gate_graphs.fixes import GATE_OPTIONS, Fix, completed
 
 
 def ablated(cohort: Cohort) -> tuple[Cohort, str]:
-    """The cohort with the ablation's arms added, and the arm that they take apart: the one with most fixes."""
+    """The cohort with the ablation's arms added, and their source: the arm with the most fixes."""
     source = max(cohort.arms, key=lambda name: len(cohort.arms[name].fixes), default="")
     if not source or len(cohort.arms[source].fixes) < 2:
         raise CohortError("--ablate has nothing to take apart; include a planner arm with two or more fixes.")

@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 from pydantic import BaseModel, Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
 SCRIPTED = "scripted"
+RUN_LIMITS = {"run_tokens", "run_cost", "run_seconds"}
 SECRET_NAME = re.compile(r"(^|[_-])(api_?key|key|token|secret|password|authorization)$", re.IGNORECASE)
 
 
@@ -64,7 +65,7 @@ class Budget(Settings, frozen=True):
     run_seconds: PositiveFloat | None = None
 
     def for_episode(self) -> dict[str, float | None]:
-        return self.model_dump(exclude={"run_tokens", "run_cost", "run_seconds"})
+        return self.model_dump(exclude=RUN_LIMITS)
 
 
 class Retry(Settings, frozen=True):

@@ -14,18 +14,27 @@ from langchain_core.tools import BaseTool
 from handoff_gate_cohorts.cohort import Cohort
 from handoff_gate_evals.errors import InputError
 from handoff_gate_harness.errors import InfrastructureError
-from handoff_gate_harness.secrets import Secrets
+from handoff_gate_harness.secrets import Secrets, first_cause
 
 START_SECONDS = 120
 
 
 @asynccontextmanager
-async def mcp_tools(cohort: Cohort) -> AsyncIterator[list[BaseTool]]:
+async def mcp_tools(cohort: Cohort, wanted: bool = True) -> AsyncIterator[list[BaseTool]]:
     async with AsyncExitStack() as sessions:
-        tools = [tool for name in cohort.mcp for tool in await _connect(cohort, name, sessions)]
+        tools = [tool for name in cohort.mcp if wanted for tool in await _connect(cohort, name, sessions)]
         if repeated := [name for name, count in Counter(tool.name for tool in tools).items() if count > 1]:
             raise InputError(f"Two MCP servers have a tool named '{repeated[0]}'; keep one of them.")
         yield tools
+
+
+async def check_mcp_servers(cohort: Cohort) -> None:
+    """Starts each server once, so that one with no tools stops the run before it begins."""
+    try:
+        async with mcp_tools(cohort):
+            pass
+    except ExceptionGroup as group:
+        raise first_cause(group) from None
 
 
 async def _connect(cohort: Cohort, name: str, sessions: AsyncExitStack) -> list[BaseTool]:
@@ -49,7 +58,7 @@ async def _connect(cohort: Cohort, name: str, sessions: AsyncExitStack) -> list[
 
 
 async def _blaming_the_server(request: Any, handler: Callable[[Any], Awaitable[Any]]) -> Any:
-    """A tool's own failure is a result. Of the exceptions, only the protocol's "bad request" is the agent's."""
+    """A tool's own failure is a result. Of the exceptions, only invalid parameters are the agent's."""
     from mcp import McpError, types
 
     try:

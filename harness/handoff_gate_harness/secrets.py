@@ -30,10 +30,14 @@ class Secrets:
 
     def describe(self, error: BaseException) -> str:
         """One short line about `error`."""
-        while isinstance(error, BaseExceptionGroup):
-            error = error.exceptions[0]
+        error = first_cause(error)
         text = self.scrub(str(error).encode(errors="replace")).decode()
         return f"{type(error).__name__}: {' '.join(text.split())}".removesuffix(": ")[:500]
+
+
+def first_cause(error: BaseException) -> BaseException:
+    """Task groups, such as an MCP session's, wrap whatever passes through them."""
+    return first_cause(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
 
 
 def without_keys(value: Any, name: str = "") -> Any:

@@ -36,30 +36,24 @@ class Store:
             listed = "; ".join(changes[:5]) + (f"; and {len(changes) - 5} more" if changes[5:] else "")
             raise InputError(f"{self.folder} holds a different run: {listed}. Undo that, or use a new --out.")
 
-    def begin(self, manifest: Manifest) -> Manifest:
-        """Starts a run, or resumes the one that is there. Returns the manifest in force."""
+    def begin(self, manifest: Manifest) -> None:
+        """Starts a run, or resumes the one that is there."""
         if self.manifest is None:
             self.write(self.folder / MANIFEST, manifest.model_dump_json(indent=2).encode())
             self.manifest = manifest
         self.write(self.folder / _RESERVE, os.urandom(RESERVE_BYTES))
-        return self.manifest
 
     def record(self, arm: str, task: str, repeat: int) -> EpisodeRecord | None:
         path = record_path(self.folder, arm, task, repeat)
-        try:
-            return EpisodeRecord.model_validate_json(path.read_bytes())
-        except FileNotFoundError:
-            return None
-        except (OSError, ValidationError):
-            raise InputError(
-                f"{path} is damaged; restore it, or delete it to run that episode again."
-            ) from None
+        return _read(path) if path.exists() else None
 
-    def save(self, record: EpisodeRecord, record_json: bytes, trace_json: bytes) -> None:
+    def records(self) -> Iterator[EpisodeRecord]:
+        return map(_read, (self.folder / "episodes").glob("[!.]*.json"))
+
+    def save(self, arm: str, task: str, repeat: int, record_json: bytes, trace_json: bytes) -> None:
         """The record goes last: an episode is finished exactly when its record exists."""
-        key = self.folder, record.arm, record.task, record.repeat
-        self.write(trace_path(*key), trace_json)
-        self.write(record_path(*key), record_json)
+        self.write(trace_path(self.folder, arm, task, repeat), trace_json)
+        self.write(record_path(self.folder, arm, task, repeat), record_json)
 
     def write(self, path: Path, data: bytes) -> None:
         try:
@@ -108,6 +102,13 @@ def open_store(folder: Path) -> Iterator[Store]:
         with suppress(OSError):
             for path in created:
                 path.rmdir()
+
+
+def _read(path: Path) -> EpisodeRecord:
+    try:
+        return EpisodeRecord.model_validate_json(path.read_bytes())
+    except (OSError, ValidationError):
+        raise InputError(f"{path} is damaged; restore it, or delete it to run that episode again.") from None
 
 
 def _differences(name: str, was: Any, now: Any) -> Iterator[str]:

@@ -13,7 +13,11 @@ from handoff_gate_graphs.errors import AgentBudgetSpent
 from handoff_gate_harness.errors import EpisodeStopped
 
 
-class AgentStopped(EpisodeStopped, AgentBudgetSpent):
+class CallRefused(EpisodeStopped):
+    """A model call that was never sent."""
+
+
+class AgentStopped(CallRefused, AgentBudgetSpent):
     """Ends the episode, unless a planner takes it as the failure of one worker."""
 
 
@@ -27,8 +31,8 @@ class Meter:
         self.retries = 0
         self.calls_in_flight = 0
         self.offered_tools: set[str] = set()
-        self._tokens = 0
-        self._known_cost = 0.0
+        self.known_tokens = 0
+        self.known_cost = 0.0
         self._cost_is_whole = True
         self._started = time.monotonic()
         self._lost_seconds = 0.0
@@ -38,12 +42,16 @@ class Meter:
 
     @property
     def cost(self) -> float | None:
-        return self._known_cost if self._cost_is_whole else None
+        return self.known_cost if self._cost_is_whole else None
 
     @property
     def seconds(self) -> float:
-        """Time used, less what failed attempts took: a provider's trouble must not spend the agent's budget."""
+        """Time used, less what failed attempts took: a provider's trouble is not the agent's."""
         return time.monotonic() - self._started - self._lost_seconds
+
+    def start(self) -> None:
+        """Opening the task is not the agent's time."""
+        self._started = time.monotonic()
 
     def stop(self, error: Exception) -> Exception:
         """Remembers the first reason to end the episode, and returns it."""
@@ -52,8 +60,8 @@ class Meter:
 
     def check_episode(self) -> None:
         for name, spent, limit in (
-            ("tokens", self._tokens, self.budget.tokens),
-            ("cost", self._known_cost, self.budget.cost),
+            ("tokens", self.known_tokens, self.budget.tokens),
+            ("cost", self.known_cost, self.budget.cost),
             ("time", self.seconds, self.budget.seconds),
         ):
             if limit is not None and spent >= limit:
@@ -67,7 +75,7 @@ class Meter:
         with self._lock:
             self.check_episode()
             if self.halt:
-                raise self.halt
+                raise CallRefused("halted", str(self.halt))
             self._check_agent(agent)
             self._calls[agent] += 1
             self.calls_in_flight += 1
@@ -84,9 +92,9 @@ class Meter:
 
     def add_usage(self, usage: UsageMetadata | None, price: Price | None) -> None:
         with self._lock:
-            self._tokens += usage["total_tokens"] if usage else 0
+            self.known_tokens += usage["total_tokens"] if usage else 0
             if usage and usage["total_tokens"] and price:
-                self._known_cost += _dollars(usage, price)
+                self.known_cost += _dollars(usage, price)
             else:
                 self._cost_is_whole = False
 

@@ -1,0 +1,48 @@
+"""`handoff-gate run`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from handoff_gate_harness.cli.common import JsonFlag, note
+
+
+def run(
+    cohort: Annotated[str, typer.Argument(help="A built-in name or a TOML file.")] = "starter_5",
+    model: Annotated[
+        str | None, typer.Option(metavar="SPEC", help="provider:model, or scripted. Default: the cohort's.")
+    ] = None,
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="The run folder. The same one resumes. Default: in runs/."),
+    ] = None,
+    arms: Annotated[str, typer.Option(metavar="A,B", help="Only these arms.", show_default=False)] = "",
+    repeats: Annotated[int | None, typer.Option(metavar="K", help="Episodes of an arm on a task.")] = None,
+    ablate: Annotated[
+        bool, typer.Option("--ablate", help="Add arms with each fix alone and left out.")
+    ] = False,
+    jobs: Annotated[int | None, typer.Option(metavar="N", help="Episodes at once. Default: 1.")] = None,
+    scheduler: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Play on this Dask cluster, or on a 'local' one.")
+    ] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Run a cohort's arms on its tasks, and report on them."""
+    from handoff_gate_harness import api
+
+    result = api.run(
+        cohort,
+        model=model,
+        out=out,
+        arms=[name.strip() for name in arms.split(",") if name.strip()],
+        repeats=repeats,
+        ablate=ablate,
+        jobs=jobs,
+        scheduler=scheduler,
+        progress=True,
+    )
+    note(f"Run folder: {result.folder}")
+    if result.unfinished:
+        note(f"error: {result.unfinished} To resume, run the same command with --out {result.folder}")
+        raise typer.Exit(1)

@@ -1,0 +1,78 @@
+"""Langfuse's callback handler, told to leave out what the rest of the trace already holds."""
+
+from collections.abc import Callable
+from typing import Any
+from uuid import UUID
+
+from langfuse.langchain import CallbackHandler
+
+from handoff_gate_harness.errors import InfrastructureError
+from handoff_gate_harness.models.meter import CallRefused
+from handoff_gate_harness.recording.client import PUBLIC_KEY, switched_on
+
+NEVER_SENT = "handoff_gate.never_sent"
+"""Marks the span of a model call that a budget refused."""
+
+_WRAPPER_NODES = ("model", "tools")
+_PLUMBING = ("langgraph_", "checkpoint_", "ls_", "lc_versions", "thread_id", "revision_id")
+
+
+class LeanHandler(CallbackHandler):
+    """The stock handler writes a graph's whole state into the span of every step, which is quadratic.
+
+    Here steps carry no state, and a node that only wraps a model or a tool call has no span of its own.
+    """
+
+    run_inline = True  # or each callback costs a trip to a thread
+
+    def __init__(self, trace_id: str, root_id: str, on_fault: Callable[[Exception], object]) -> None:
+        with switched_on():
+            super().__init__(
+                public_key=PUBLIC_KEY, trace_context={"trace_id": trace_id, "parent_span_id": root_id}
+            )
+        self._on_fault = on_fault
+        self._parents_of_wrappers: dict[UUID | None, UUID | None] = {}
+
+    def on_chain_start(self, serialized: Any, inputs: Any, *, run_id: UUID, **kwargs: Any) -> None:
+        name, node = kwargs.get("name"), (kwargs.get("metadata") or {}).get("langgraph_node")
+        lean = self._lean(kwargs)
+        if name == node and name in _WRAPPER_NODES:
+            self._parents_of_wrappers[run_id] = lean["parent_run_id"]
+        else:
+            super().on_chain_start(serialized, None, run_id=run_id, **lean)
+
+    def on_chain_end(self, outputs: Any, *, run_id: UUID, **kwargs: Any) -> None:
+        if self._parents_of_wrappers.pop(run_id, None) is None:
+            no_state: Any = None
+            super().on_chain_end(no_state, run_id=run_id, parent_run_id=kwargs.get("parent_run_id"))
+
+    def on_chat_model_start(self, serialized: Any, messages: Any, **kwargs: Any) -> None:
+        super().on_chat_model_start(serialized, messages, **self._lean(kwargs))
+
+    def on_llm_start(self, serialized: Any, prompts: Any, **kwargs: Any) -> None:
+        super().on_llm_start(serialized, prompts, **self._lean(kwargs))
+
+    def on_llm_error(self, error: BaseException, **kwargs: Any) -> None:
+        if isinstance(error, CallRefused) and (generation := self._runs.get(kwargs["run_id"])):
+            generation.update(name=NEVER_SENT)
+        super().on_llm_error(error, **kwargs)
+
+    def on_retriever_start(self, serialized: Any, query: str, **kwargs: Any) -> None:
+        super().on_retriever_start(serialized, query, **self._lean(kwargs))
+
+    def on_tool_start(self, serialized: Any, input_str: str, **kwargs: Any) -> None:
+        super().on_tool_start(serialized, input_str, **self._lean(kwargs) | {"color": None})
+
+    def on_tool_error(self, error: BaseException, **kwargs: Any) -> None:
+        if isinstance(error, InfrastructureError):  # a graph may swallow it, and then be blamed for it
+            self._on_fault(error)
+        super().on_tool_error(error, **kwargs)
+
+    def _lean(self, kwargs: dict[str, Any]) -> dict[str, Any]:
+        parent, metadata = kwargs.get("parent_run_id"), kwargs.get("metadata") or {}
+        kept = {k: v for k, v in metadata.items() if k == "ls_model_name" or not k.startswith(_PLUMBING)}
+        return kwargs | {
+            "parent_run_id": self._parents_of_wrappers.get(parent, parent),
+            "metadata": kept if parent else None,  # the SDK copies a root's onto every span
+            "tags": None,
+        }

@@ -1,0 +1,60 @@
+"""One episode's trace."""
+
+import json
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from secrets import token_hex
+from typing import Any, Self
+
+from opentelemetry.sdk.trace import ReadableSpan
+
+from handoff_gate_evals.langfuse.spans import observation_from_span
+from handoff_gate_evals.trace import Observation, Trace
+from handoff_gate_harness.recording.client import collector
+from handoff_gate_harness.recording.handler import NEVER_SENT, LeanHandler
+
+
+class Recording:
+    """Give `handler` to a graph as its callback. `trace` is whole once the `with` block has ended."""
+
+    def __init__(self, name: str, session: str, tags: list[str], on_fault: Callable[[Exception], object]):
+        self._spans = collector().spans
+        self.root = Observation(id=token_hex(8), name="episode", start=time.time())
+        self.trace = Trace(id=token_hex(16), name=name, session_id=session, tags=tags)
+        self.handler = LeanHandler(self.trace.id, self.root.id, on_fault)
+
+    def __enter__(self) -> Self:
+        self._spans[int(self.trace.id, 16)] = []
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.root.end = time.time()
+        spans = self._spans.pop(int(self.trace.id, 16))
+        self.trace.observations = [self.root, *(_observation(s) for s in spans if s.name != NEVER_SENT)]
+
+
+def encodable(text: str) -> str:
+    """Half of an emoji, as a model or a cut string can leave, is not valid UTF-8."""
+    return text if text.isascii() else text.encode(errors="replace").decode()
+
+
+def _observation(span: ReadableSpan) -> Observation:
+    assert span.context
+    return observation_from_span(
+        span_id=span.context.span_id,
+        parent_id=span.parent and span.parent.span_id,
+        name=encodable(span.name),
+        start_ns=span.start_time,
+        end_ns=span.end_time,
+        attributes={key: _storable(value) for key, value in (span.attributes or {}).items()},
+    )
+
+
+def _storable(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    if "\\ud" in value:
+        with suppress(ValueError, RecursionError):
+            value = json.dumps(json.loads(value), ensure_ascii=False)
+    return encodable(value)
