@@ -1,0 +1,94 @@
+"""Paired differences between routers, and the effect of each switch of the chat router."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from handoff_gate_evals.bootstrap import mean_interval
+from handoff_gate_evals.paired import difference_interval, holm, paired_p_value
+from handoff_gate_evals.routing import metrics
+from handoff_gate_evals.routing.rounds import Round
+
+SWITCHES = ("prompt", "cards", "guard")
+ALPHA = 0.05
+
+
+@dataclass(frozen=True)
+class Played:
+    """One router's finished rounds on one track, `a` or `b`."""
+
+    router: str
+    track: str
+    rounds: Sequence[Round]
+    model: str | None = None
+    switches: frozenset[str] | None = None
+    """Those that are on, for the chat router."""
+    unscored: int = 0
+    """Cases that say nothing about the router, such as those that a provider's outage cut short."""
+    usage: Mapping[str, float | None] = field(default_factory=dict)
+
+    @cached_property
+    def metrics(self) -> dict[str, Any]:
+        return (metrics.track_a if self.track == "a" else metrics.track_b)(self.rounds)
+
+
+def comparisons(played: Sequence[Played], chosen: Sequence[str]) -> list[dict[str, Any]]:
+    """On one track: each chosen router against the first of them, lexical and random, each pair once."""
+    by_name = {entry.router: entry for entry in played}
+    rows, done = [], set()
+    for baseline in (chosen[0], "lexical", "random"):
+        for router in chosen:
+            if router != baseline and (pair := frozenset((router, baseline))) not in done:
+                done.add(pair)
+                contrast = _contrast([by_name[router]], [by_name[baseline]])
+                rows.append(
+                    {"track": played[0].track.upper(), "router": router, "baseline": baseline, **contrast}
+                )
+    for row in _corrected(rows):
+        ahead = row["router"] if row["wins"] > row["losses"] else row["baseline"]
+        row["winner"] = ahead if row["p_corrected"] < ALPHA else None
+    return rows
+
+
+def ablation(played: Sequence[Played]) -> list[dict[str, Any]]:
+    """On one track: each switch on against off, averaged over the four settings of the other two."""
+    rows = []
+    for model in dict.fromkeys(entry.model for entry in played if entry.model):
+        variants = {e.switches: e for e in played if e.model == model and e.switches is not None}
+        if len(variants) == 2 ** len(SWITCHES):
+            for switch in SWITCHES:
+                on = [entry for switches, entry in variants.items() if switch in switches]
+                off = [entry for switches, entry in variants.items() if switch not in switches]
+                rows.append(
+                    {"track": on[0].track.upper(), "model": model, "switch": switch, **_contrast(on, off)}
+                )
+    return _corrected(rows)
+
+
+def _contrast(these: Sequence[Played], those: Sequence[Played]) -> dict[str, Any]:
+    """Over the cases that all of them finished."""
+    outcomes = [{r.case.id: r.success for r in entry.rounds} for entry in (*these, *those)]
+    shared = [r for r in these[0].rounds if all(r.case.id in outcome for outcome in outcomes)]
+    table = np.array([[outcome[r.case.id] for r in shared] for outcome in outcomes], dtype=int)
+    margins = table[: len(these)].sum(axis=0) - table[len(these) :].sum(axis=0)
+    differences, groups = margins / len(these), [r.group for r in shared]
+    interval = mean_interval(differences, groups)
+    if interval and interval[0] == interval[1]:  # no spread to resample, which is not certainty
+        interval = difference_interval(differences, groups)
+    return {
+        "pairs": len(shared),
+        "wins": int((margins > 0).sum()),
+        "losses": int((margins < 0).sum()),
+        "difference": float(differences.mean()) if shared else None,
+        "interval": interval,
+        "p": paired_p_value(margins, groups) if shared else 1.0,
+    }
+
+
+def _corrected(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    for row, corrected in zip(rows, holm([row["p"] for row in rows]), strict=True):
+        row["p_corrected"] = corrected
+    return rows

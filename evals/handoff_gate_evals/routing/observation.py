@@ -1,0 +1,159 @@
+"""All that a router is given, and what it gives back.
+
+These types have no field for a label or a transition, and drop the fields that they do not know, so
+nothing hidden in a record can reach a router through them.
+"""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, JsonValue, field_validator
+
+STOP = "STOP"
+REJECTED = "ACTION_REJECTED"
+GUARD_RULE = "do_not_repeat_pre_execution_rejection_without_state_change"
+
+
+class Frozen(BaseModel):
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False, defer_build=True)
+
+
+class RoleCard(Frozen):
+    agent_id: str
+    role_name: str
+    role_goal: str
+    use_when: tuple[str, ...] = ()
+    avoid_when: tuple[str, ...] = ()
+    supported_inputs: tuple[str, ...] = ()
+    expected_outputs: tuple[str, ...] = ()
+    cost_class: str = "standard"
+
+
+class Artifact(Frozen):
+    description: str
+    status: str = "available"
+
+
+class LastEvent(Frozen):
+    action: str | None = None
+    status: str | None = None
+    effect: str | None = None
+
+
+class VisibleState(Frozen):
+    facts: tuple[str, ...]
+    available_artifacts: tuple[str, ...]
+    artifact_inventory: tuple[Artifact, ...]
+    open_requirements: tuple[str, ...]
+    last_event: LastEvent
+    goal_status: Literal["complete", "incomplete"] | None = None
+    failure_count: int
+    routing_rejection_count: int
+    actor_failure_count: int
+    step_index: int
+    fingerprint: str | None = None
+
+
+class Budget(Frozen):
+    steps_remaining: int
+    cost_remaining: float
+    cost_class_only: bool = True
+
+
+class Guard(Frozen):
+    rule: str = GUARD_RULE
+    blocked_actions: tuple[str, ...]
+
+
+class Constraints(Frozen):
+    choose_exactly_one: bool = True
+    allowed_actions: tuple[str, ...]
+    stop_only_when_task_complete: bool = True
+    quality_rankings_provided: bool = False
+    stop_uses_execution_budget: bool | None = None
+    reserved_terminal_stop: bool | None = None
+    observable_guard: Guard | None = None
+
+
+class Resource(Frozen):
+    type: str
+    status: str
+
+
+class TaskContext(Frozen):
+    available_resources: tuple[Resource, ...] = ()
+    task_constraints: dict[str, JsonValue] = {}
+
+    @field_validator("task_constraints")
+    @classmethod
+    def _sorted(cls, constraints: dict[str, JsonValue]) -> dict[str, JsonValue]:
+        # Parquet loses the order of a map's keys, and a prompt must not depend on the layout.
+        return dict(sorted(constraints.items()))
+
+
+class Attempt(Frozen):
+    step: int
+    status: str
+    effect: str
+    state_changed: bool
+
+
+class Rejection(Frozen):
+    step: int
+    agent_id: str
+
+
+class Contribution(Frozen):
+    step: int
+    agent_id: str
+    contribution: str
+
+
+class Memory(Frozen):
+    attempts_by_agent: dict[str, tuple[Attempt, ...]] = {}
+    rejected_actions: tuple[Rejection, ...] = ()
+    completed_contributions: tuple[Contribution, ...] = ()
+
+    @field_validator("attempts_by_agent")
+    @classmethod
+    def _by_first_step(cls, attempts: dict[str, tuple[Attempt, ...]]) -> dict[str, tuple[Attempt, ...]]:
+        return dict(sorted(attempts.items(), key=lambda item: [attempt.step for attempt in item[1]]))
+
+
+class RecentEvent(Frozen):
+    step: int
+    agent_id: str
+    status: str
+    effect: str
+    semantic_delta: Literal["state_changed", "none"]
+
+
+class RoutingObservation(Frozen):
+    """What a router sees before one choice. It answers with one of `candidates`.
+
+    Hardening sets `scenario_id`, `workflow_family`, `state.goal_status` and `state.fingerprint` to None.
+    """
+
+    benchmark: str = "RoutingBench"
+    benchmark_version: str
+    scenario_id: str | None = None
+    workflow_family: str | None = None
+    task: str
+    state: VisibleState
+    budget: Budget
+    agent_profiles: tuple[RoleCard, ...]
+    constraints: Constraints
+    task_context: TaskContext
+    execution_memory: Memory
+    recent_events: tuple[RecentEvent, ...]
+
+    @property
+    def candidates(self) -> tuple[str, ...]:
+        """The agent ids that may be chosen, then `STOP`."""
+        return self.constraints.allowed_actions
+
+
+class RoutingChoice(Frozen):
+    """A router's answer. `confidence` is its probability, from 0 to 1, that the action is a right one."""
+
+    action: str
+    confidence: float | None = None

@@ -1,0 +1,145 @@
+"""The result of scoring routers, for programs, terminals and browsers."""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console
+
+from handoff_gate_evals.display import percent
+from handoff_gate_evals.routing import tables
+from handoff_gate_evals.routing.contrasts import Played, ablation, comparisons
+from handoff_gate_evals.routing.records import VERSION, Decision
+from handoff_gate_evals.routing.rounds import Round
+from handoff_gate_evals.terminal import print_table, print_text
+
+SCHEMA_VERSION = 1
+
+
+@dataclass(frozen=True)
+class RoutingReport:
+    """Routers' scores on RoutingBench, beside the random and lexical baselines. `route` returns one."""
+
+    data: str
+    split: str
+    seed: int
+    hardened: bool
+    routers: Sequence[str]
+    """Those that were asked for, in order."""
+    _played: Sequence[Played]
+    notes: Sequence[str] = ()
+    folder: Path | None = None
+    """The run folder, where a router needed one."""
+    unfinished: str | None = None
+    """Why some cases could not be run. Running again with the same folder runs only those."""
+
+    def to_json(self) -> dict[str, Any]:
+        """The first router's metrics are `track_a` and `track_b`; every router's are under `routers`."""
+        routers: dict[str, dict[str, Any]] = {}
+        for played in self._played:
+            entry = routers.setdefault(
+                played.router, {"model": played.model, "track_a": None, "track_b": None}
+            )
+            entry[f"track_{played.track}"] = {
+                "track": played.track.upper(),
+                "benchmark_version": VERSION,
+                "router": played.router,
+                "unscored_count": played.unscored,
+                **{name: played.usage.get(name) for name in tables.USAGE},
+                **played.metrics,
+            }
+        first = routers[self.routers[0]]
+        return {
+            "schema_version": SCHEMA_VERSION,
+            "data": self.data,
+            "split": self.split,
+            "seed": self.seed,
+            "hardened": self.hardened,
+            "notes": [*self.notes, *self._caveats()],
+            "run_folder": self.folder and str(self.folder),
+            "unfinished": self.unfinished,
+            "track_a": first["track_a"],
+            "track_b": first["track_b"],
+            "routers": routers,
+            **self._contrasts,
+        }
+
+    def steps(self) -> Iterator[dict[str, Any]]:
+        """One flat row for each answer of each router, with its labels, in the dataset's own agent ids."""
+        for played in self._played:
+            for round_ in played.rounds:
+                for step in _steps(round_):
+                    yield {"router": played.router, "track": played.track.upper(), **step}
+
+    def print(self, console: Console | None = None) -> None:
+        console = console or Console()
+        summary = self.to_json()
+        print_text(console, tables.title(summary), "bold")
+        for note in summary["notes"]:
+            print_text(console, note, "yellow")
+        for table in tables.for_terminal(summary):
+            print_table(console, table)
+
+    def write_steps(self, path: str | Path) -> None:
+        """`steps` as JSON Lines."""
+        from handoff_gate_evals.page import write_page
+
+        write_page(Path(path), "".join(json.dumps(step) + "\n" for step in self.steps()))
+
+    def write_html(self, path: str | Path) -> None:
+        """One self-contained page."""
+        from handoff_gate_evals.page import write_page  # Jinja is slow to import
+        from handoff_gate_evals.routing.html import page
+
+        write_page(Path(path), page(self.to_json(), self.steps()))
+
+    def _caveats(self) -> Iterator[str]:
+        if self.unfinished:
+            yield "The run is unfinished, so some cases are unscored. The same --out resumes it."
+        for played in self._played:
+            if (played.router, played.track) == ("lexical", "a"):
+                accuracy = percent(played.metrics["admissible_next_action_accuracy"])
+                yield f"Word overlap alone gets {accuracy} of these decisions right: compare with lexical."
+        raised: dict[str, str] = {}
+        for played in self._played:
+            for error in filter(None, (turn.reply.error for r in played.rounds for turn in r.turns)):
+                raised.setdefault(played.router, error)
+        for router, error in raised.items():
+            yield f"{router} raised exceptions, which count as misses. The first: {error}"
+        if self.split == "development":
+            yield "Seen and unseen states are told apart only outside the development split."
+
+    @cached_property
+    def _contrasts(self) -> dict[str, list[dict[str, Any]]]:
+        tracks = [[played for played in self._played if played.track == track] for track in "ab"]
+        return {
+            "comparisons": [row for track in tracks if track for row in comparisons(track, self.routers)],
+            "ablation": [row for track in tracks for row in ablation(track)],
+        }
+
+
+def _steps(round_: Round) -> Iterator[dict[str, Any]]:
+    case = round_.case
+    for index, turn in enumerate(round_.turns):
+        event = None if isinstance(case, Decision) else round_.episode.events[index]
+        labels = event.labels if event else round_.decision.labels
+        yield {
+            "id": case.id,
+            "split": case.split,
+            "family": case.family,
+            "novelty": round_.novelty,
+            "step": event.step if event else round_.decision.observed_state.step_index + 1,
+            "action": turn.action,
+            "confidence": turn.reply.confidence,
+            "admissible": turn.action in labels.admissible,
+            "admissible_actions": list(labels.admissible),
+            "efficient_actions": list(labels.efficient),
+            "guard_blocked_actions": list(turn.blocked),
+            "status": event.status if event else None,
+            "terminal_reason": round_.episode.state.ending if event else None,
+            "fault": turn.fault,
+            "error": turn.reply.error,
+        }

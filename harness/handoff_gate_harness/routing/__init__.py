@@ -1,0 +1,1 @@
+"""Scores routers on RoutingBench. Baselines load no LangChain; other routers go through the runner."""
