@@ -51,7 +51,9 @@ def difference_interval(differences: ArrayLike, tasks: ArrayLike) -> Interval | 
     totals, pairs = np.vstack([sums, [[1, 1], [-1, 1]]]).T
     centre = totals.sum() / pairs.sum()
     reach = t_critical(len(sums) - 1) * np.linalg.norm(totals - centre * pairs) / pairs.sum()
-    return float(min(centre - reach, column.mean())), float(max(centre + reach, column.mean()))
+    low, high = min(centre - reach, column.mean()), max(centre + reach, column.mean())
+    widest = max(1, abs(column).max())
+    return float(max(low, -widest)), float(min(high, widest))
 
 
 def rate_interval(passes: ArrayLike, tasks: ArrayLike) -> Interval | None:

@@ -1,0 +1,73 @@
+"""One arm's figures. Counts are totals over its episodes, and means are over those that have the figure."""
+
+from collections import Counter
+from collections.abc import Callable
+
+import numpy as np
+import pandas as pd
+
+from handoff_gate_evals.comparison.checks import FAILURE_CLASSES
+from handoff_gate_evals.comparison.episodes import ROLES, Json, known, total
+from handoff_gate_evals.paired import pass_at_k, pass_hat_k, rate_interval
+from handoff_gate_evals.record import INFRASTRUCTURE_ERROR
+
+TOTALS = ("spawn_attempts", "workers", "gate_returns", "refusals", "duplicate_workers", "wasted_turns")
+LARGEST_K = 32
+
+
+def arm_summary(episodes: pd.DataFrame) -> Json:
+    judged = episodes.loc[episodes["success"].notna(), ["task", "repeat", "model", "success"]]
+    ran, holes = episodes["stop_reason"] != INFRASTRUCTURE_ERROR, episodes["is_telemetry_hole"]
+    scores = episodes["pass_percentage"]
+    classes = episodes["failure_class"].value_counts()
+    fixes = episodes["fixes"].dropna()
+    return {
+        "episodes": len(episodes),
+        "judged": len(judged),
+        "strict_passes": total(judged["success"]),
+        "tgc": known(judged["success"].mean()),
+        "tgc_interval": rate_interval(judged["success"], pd.factorize(judged["task"])[0]),
+        "sgc": _sgc(episodes),
+        "mean_pass_percentage": known(scores.mean()),
+        "mean_possible_pass_percentage": known(scores[~episodes["is_impossible_score"]].mean()),
+        "mean_tokens": known(episodes["tokens"][~holes].mean()),
+        "mean_tokens_with_holes": known(episodes["tokens"].mean()),
+        "mean_iterations": known(episodes["iterations"].mean()),
+        "mean_cost": known(episodes["cost"][~holes].mean()),
+        "mean_seconds": known(episodes["seconds"].mean()),
+        **{name: total(episodes[name][ran]) for name in TOTALS},
+        "mean_tokens_by_role": _by_role({r: episodes[f"tokens_{r}"][~holes].mean() for r in ROLES}),
+        "largest_prompt_by_role": _by_role({r: episodes[f"largest_prompt_{r}"].max() for r in ROLES}),
+        "mean_handoff_chars": known(episodes["handoff_chars"].mean()),
+        "discovery_hit": known(episodes["discovery_hit"].mean()),
+        "pass_at_k": _over_repeats(pass_at_k, judged, episodes),
+        "pass_hat_k": _over_repeats(pass_hat_k, judged, episodes),
+        "failure_classes": {kind: int(classes[kind]) for kind in FAILURE_CLASSES if kind in classes},
+        "fixes": fixes.iloc[0].split() if len(fixes) else None,
+    }
+
+
+def _sgc(episodes: pd.DataFrame) -> float | None:
+    """Scenarios with every task passed, over those with every task judged, in each repeat."""
+    scenarios = episodes[["scenario", "repeat", "success"]].fillna({"success": -1})
+    worst = scenarios.groupby(["scenario", "repeat"])["success"].min()
+    return known(worst[worst >= 0].mean())
+
+
+def _by_role(values: dict[str, float]) -> dict[str, float] | None:
+    return {role: float(value) for role, value in values.items() if value > 0} or None
+
+
+def _over_repeats(
+    estimate: Callable[[int, int, int], float | None], judged: pd.DataFrame, episodes: pd.DataFrame
+) -> dict[str, float | None] | None:
+    """The mean over tasks for each k. None for a k that some judged task has too few verdicts for."""
+    if judged.empty or judged["model"].nunique() > 1:  # then its repeats are not draws of one agent
+        return None
+    counts = judged.groupby("task")["success"].agg(["size", "sum"]).astype(int)
+    tasks = Counter(counts.itertuples(index=False, name=None))
+    means: dict[str, float | None] = {}
+    for k in range(1, min(episodes["task"].value_counts().max(), LARGEST_K) + 1):
+        chances = np.array([estimate(repeats, passes, k) for repeats, passes in tasks], dtype=float)
+        means[str(k)] = known(np.average(chances, weights=list(tasks.values())))
+    return means

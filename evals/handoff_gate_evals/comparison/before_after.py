@@ -1,0 +1,35 @@
+"""Two or more runs side by side, and each arm of the last against itself in the first."""
+
+from collections.abc import Sequence
+
+from handoff_gate_evals.comparison.comparison import Comparison
+from handoff_gate_evals.comparison.contrast import contrast, name_winners
+from handoff_gate_evals.comparison.episodes import Json
+from handoff_gate_evals.comparison.fairness import pair_up
+
+BEFORE, AFTER = "before", "after"
+
+
+def before_after(runs: Sequence[Comparison]) -> Json:
+    first, last = runs[0], runs[-1]
+    changes = []
+    for old, new in _successors(first.source.arms, last.source.arms).items():
+        pairs = pair_up(last.by_arm[new].assign(arm=AFTER), first.by_arm[old].assign(arm=BEFORE))
+        was, now = (set(run.arms[arm]["fixes"] or ()) for run, arm in ((first, old), (last, new)))
+        differences = {
+            "fixes_changed": sorted(was ^ now),
+            "mismatches": sorted(set(pairs["mismatch"].dropna())),
+        }
+        changes.append({BEFORE: old, AFTER: new} | differences | contrast(pairs, AFTER, BEFORE))
+    name_winners(changes)
+    return {
+        "runs": [{"name": run.source.name, "arms": run.arms, "comparisons": run.contrasts} for run in runs],
+        "changes": changes,
+    }
+
+
+def _successors(before: list[str], after: list[str]) -> dict[str, str]:
+    """Arms are matched by name. Where one is gone and one is new, the new one took its place."""
+    gone, new = [arm for arm in before if arm not in after], [arm for arm in after if arm not in before]
+    renamed = {gone[0]: new[0]} if len(gone) == len(new) == 1 else {}
+    return {arm: arm for arm in before if arm in after} | renamed

@@ -1,0 +1,96 @@
+"""The tables of what changed: between two runs, and between the arms of an ablation."""
+
+from collections.abc import Callable, Iterator
+
+from handoff_gate_evals.comparison.episodes import Json
+from handoff_gate_evals.comparison.tables import Cells, out_of, table
+from handoff_gate_evals.comparison.verdict import EFFECTS
+from handoff_gate_evals.display import UNKNOWN, Table, listed, number, times
+
+_OF_ARMS: Cells = {
+    "passed": lambda arm: out_of(arm["strict_passes"], arm["judged"]),
+    "pass %": lambda arm: number(arm["mean_pass_percentage"], 1),
+    "mean tokens": lambda arm: number(arm["mean_tokens"]),
+    "mean turns": lambda arm: number(arm["mean_iterations"], 1),
+    "spawn attempts": lambda arm: number(arm["spawn_attempts"] or None),
+    "workers": lambda arm: number(arm["workers"] if arm["spawn_attempts"] else arm["workers"] or None),
+}
+_OF_CONTRASTS: Cells = {
+    "fair pairs": lambda each: out_of(each["fair_pairs"], each["pairs"]),
+    "token ratio": lambda each: times(each["token_ratio"]["of_means"]),
+    "wins-losses-ties": lambda each: "{wins}-{losses}-{ties}".format(**each["success"]),
+    "winner": lambda each: each["winner"] or "none",
+}
+
+
+def before_after(figures: Json) -> Table:
+    runs, rows = figures["runs"], []
+    renamed = {change["before"]: change["after"] for change in figures["changes"]}
+    lines = [{renamed.get(arm, arm): arm for arm in run["arms"]} for run in runs]
+
+    def add(label: str, cells: Cells, found: list[Json | None]) -> None:
+        for measure, cell in cells.items():
+            if set(values := [cell(each) if each else UNKNOWN for each in found]) != {UNKNOWN}:
+                rows.append([label, measure, *values])
+                label = ""
+
+    for arm in dict.fromkeys(arm for line in lines for arm in line):
+        names = [line.get(arm) for line in lines]
+        label = " → ".join(dict.fromkeys(filter(None, names)))
+        add(label, _OF_ARMS, [run["arms"].get(name) for run, name in zip(runs, names, strict=True)])
+        contrasts = [{each["arm"]: each for each in run["comparisons"]} for run in runs]
+        add("", _OF_CONTRASTS, [by_arm.get(name) for by_arm, name in zip(contrasts, names, strict=True)])
+    note = (
+        "Pairs, ratio and winner are against each run's own baseline. The tables below are of the last run."
+    )
+    return Table("Before and after", ["arm", "measure", *(run["name"] for run in runs)], rows, note, labels=2)
+
+
+def ablation(figures: Json) -> Iterator[Table]:
+    fixes = figures["fixes"]
+    rows = [[row["fix"], (row["label"] or UNKNOWN).replace("_", " "), _why(row)] for row in fixes]
+    yield Table(f"Ablation of {figures['of']}", ["fix", "verdict", "why"], rows, labels=2, prose=["why"])
+    for key, title, also in (
+        ("alone", "Each fix alone", "brings"),
+        ("left_out", "Each fix left out", "takes"),
+    ):
+        effects = {row["fix"]: row[key] for row in fixes if row[key]}
+        notes = [f"Totals {'without → with' if key == 'alone' else 'with → without'} the fix."]
+        for fix, effect in effects.items():
+            if effect[also]:
+                along = "is added to" if key == "alone" else "is measured without"
+                notes.append(f"{fix} {along} {listed(effect[also])}.")
+        yield table(title, "fix", effects, _EFFECT, " ".join(notes))
+
+
+def _moved(key: str) -> Callable[[Json], str]:
+    return lambda effect: _arrow(effect[key]["baseline"], effect[key]["arm"]) if effect[key] else UNKNOWN
+
+
+def _arrow(before: int, after: int) -> str:
+    return f"{before:,}→{after:,}"
+
+
+_EFFECT: Cells = {
+    "fair": _moved("fair_episodes"),
+    "workers": _moved("workers"),
+    "duplicates": _moved("duplicate_workers"),
+    "turns": _moved("iterations"),
+    "tokens": lambda effect: times(effect["token_ratio"]["of_means"]),
+    "passes": lambda effect: _arrow(effect["success"]["baseline_passes"], effect["success"]["passes"]),
+}
+
+
+def _why(row: Json) -> str:
+    def named(key: str, direction: str) -> str:
+        return listed([EFFECTS.get(name, name) for name in row[key][direction]], 7)
+
+    if row["label"] == "needed":
+        return f"without it, worse on {named('left_out', 'worse')}"
+    if row["label"] == "redundant":
+        covers = (
+            f"; covered by {listed(row['covered_by'])}" if row["covered_by"] else "; not missed when left out"
+        )
+        return f"alone, better on {named('alone', 'better')}{covers}"
+    whys = {"harmful": "fewer tasks pass with it", "no_effect": "these tasks show no gain from it"}
+    return whys.get(row["label"], "some of its arms have not run")

@@ -1,0 +1,77 @@
+"""All that is worked out from one source: its arms, pairs, comparisons and findings."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import pandas as pd
+
+from handoff_gate_evals.comparison.ablation import ablation
+from handoff_gate_evals.comparison.arms import arm_summary
+from handoff_gate_evals.comparison.contrast import contrast, name_winners
+from handoff_gate_evals.comparison.episodes import Json
+from handoff_gate_evals.comparison.failures import FINDING_COLUMNS, classified, episode_findings
+from handoff_gate_evals.comparison.fairness import PAIR, checked, joined, pair_up
+from handoff_gate_evals.comparison.sources import Source
+from handoff_gate_evals.record import FLOOR_ARM
+
+
+@dataclass(frozen=True, kw_only=True)
+class Comparison:
+    source: Source
+    baseline: str | None
+    episodes: pd.DataFrame
+    by_arm: dict[str, pd.DataFrame]
+    pairs: pd.DataFrame
+    findings: pd.DataFrame
+    arms: dict[str, Json]
+    contrasts: list[Json]
+    ablation: Json | None
+
+    @property
+    def shown_arms(self) -> list[str]:
+        """The cohort's own arms and the floor. An ablation's have tables of their own."""
+        return [arm for arm in (*self.source.arms, FLOOR_ARM) if arm in self.arms]
+
+
+def compare(source: Source, baseline: str | None) -> Comparison:
+    episodes = checked(classified(source.episodes))
+    groups = {str(arm): group for arm, group in episodes.groupby("arm", sort=False)}
+    added = sorted(groups.keys() - {*source.arms, FLOOR_ARM})
+    by_arm = {arm: groups[arm] for arm in (*source.arms, *added, FLOOR_ARM) if arm in groups}
+
+    tables, contrasts, findings = [], [], [episode_findings(episodes)]
+    for arm in source.arms:
+        if baseline and arm != baseline:
+            tables.append(pairs := pair_up(by_arm[arm], by_arm[baseline]))
+            contrasts.append(contrast(pairs, arm, baseline))
+            findings += _pair_findings(pairs)
+            for missing in _missing(by_arm, arm, baseline):
+                findings.append(missing)
+                reasons = missing[PAIR].assign(reason=missing["arm"] + ": no episode")
+                contrasts[-1]["excluded"] += reasons.to_dict("records")
+    name_winners(contrasts)
+    found = pd.concat([part[FINDING_COLUMNS].astype(object) for part in findings], ignore_index=True)
+    return Comparison(
+        source=source,
+        baseline=baseline,
+        episodes=episodes,
+        by_arm=by_arm,
+        pairs=pd.concat(tables or [pair_up(episodes[:0], episodes[:0])], ignore_index=True),
+        findings=found.drop_duplicates(["kind", "arm", *PAIR], ignore_index=True),
+        arms={arm: arm_summary(group) for arm, group in by_arm.items()},
+        contrasts=contrasts,
+        ablation=ablation(by_arm, source.arms, source.ablation_of) if source.ablation_of else None,
+    )
+
+
+def _pair_findings(pairs: pd.DataFrame) -> Iterator[pd.DataFrame]:
+    unfair = joined([pairs["tool_access_reason"], pairs["unattended_reason"]]).sort_index()
+    for kind, reasons in {"unfair_pair": unfair, "mismatched_pair": pairs["mismatch"].dropna()}.items():
+        yield pairs.loc[reasons.index, ["arm", *PAIR]].assign(kind=kind, message=reasons)
+
+
+def _missing(by_arm: dict[str, pd.DataFrame], *arms: str) -> Iterator[pd.DataFrame]:
+    keys = by_arm[arms[0]][PAIR].merge(by_arm[arms[1]][PAIR], how="outer", indicator="side")
+    for (lacks, has), side in ((arms, "right_only"), (arms[::-1], "left_only")):
+        if len(unpaired := keys.loc[keys["side"] == side, PAIR]):
+            yield unpaired.assign(kind="missing_episode", arm=lacks, message=f"no episode to pair with {has}")

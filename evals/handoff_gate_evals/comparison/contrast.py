@@ -1,0 +1,134 @@
+"""One arm against another, on their pairs: who passes more, who spends more, and what was left out."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from handoff_gate_evals.bootstrap import cluster_sums, ratio_interval
+from handoff_gate_evals.comparison.episodes import Json, known
+from handoff_gate_evals.comparison.fairness import CHECKS, PAIR, joined
+from handoff_gate_evals.paired import difference_interval, holm, paired_p_value
+from handoff_gate_evals.power import ALPHA, tasks_needed
+
+ASSUMED_GAP = 0.2
+"""The gap in pass rate that `tasks_needed` is given for when the arms are level."""
+
+
+def contrast(pairs: pd.DataFrame, arm: str, baseline: str) -> Json:
+    """Everything but the winner, which depends on the other comparisons: see `name_winners`."""
+    not_unfair = pairs["fair"] != 0
+    sound = not_unfair & (pairs["telemetry"] != 0)
+    tokens, all_tokens = ratio(pairs[sound], "tokens"), ratio(pairs, "tokens", with_interval=False)
+    cost = ratio(pairs[sound], "cost")
+    # A side that broke off has no tokens and no telemetry verdict. Its reason is that of `judged`.
+    uncounted = sound & pairs[["tokens", "tokens_baseline"]].isna().any(axis=1) & bool(all_tokens["pairs"])
+    reasons = [pairs[f"{check}_reason"] for check in CHECKS if check != "judged"]
+    reasons.append(pairs["judged_reason"][uncounted].fillna("no token count"))
+    return {
+        "baseline": baseline,
+        "arm": arm,
+        "pairs": len(pairs),
+        "fair_pairs": int(pairs["fair"].sum()) if pairs["fair"].any() or not pairs["fair"].hasnans else None,
+        "unfair_pairs": int((~not_unfair).sum()) if pairs["fair"].count() else None,
+        "checks": {check: _tally(pairs[check]) for check in CHECKS},
+        "success": success(pairs),
+        "fair_success": success(pairs[not_unfair]),
+        "winner": None,
+        "tasks_needed": None,
+        "token_pairs": tokens["pairs"],
+        "token_ratio": tokens,
+        "token_ratio_with_excluded": all_tokens if all_tokens["pairs"] > tokens["pairs"] else None,
+        "cheaper": _lower(tokens, arm, baseline),
+        "cost_ratio": cost,
+        "excluded": _listed(pairs, joined(reasons)),
+        "unjudged": _listed(pairs, pairs["judged_reason"].dropna()),
+    }
+
+
+def name_winners(comparisons: Sequence[Json]) -> None:
+    """A winner is ahead with a Holm-corrected p under 0.05, both with and without the unfair pairs."""
+    for key in ("success", "fair_success"):
+        tests = [comparison[key] for comparison in comparisons]
+        p_values = [1.0 if test["p"] is None else test["p"] for test in tests]
+        for test, corrected in zip(tests, holm(p_values), strict=True):
+            test["p_corrected"] = None if test["p"] is None else corrected
+    for comparison in comparisons:
+        every, fair = comparison["success"], comparison["fair_success"]
+        if (side := direction(every)) and side == direction(fair):
+            comparison["winner"] = comparison["arm" if side > 0 else "baseline"]
+        elif every["pairs"] and not side:
+            gap = every["difference"] or ASSUMED_GAP
+            mean_square = every["mean_square"] if every["difference"] else max(every["mean_square"], gap)
+            needed = tasks_needed(gap, mean_square, len(comparisons))
+            if every["difference"] or needed > every["tasks"]:
+                comparison["tasks_needed"] = max(needed, every["tasks"] + 1)
+
+
+def direction(test: Json) -> int:
+    """1 when the arm is significantly ahead, -1 when it is significantly behind, else 0."""
+    if test["p_corrected"] is None or test["p_corrected"] >= ALPHA:
+        return 0
+    return 1 if test["wins"] > test["losses"] else -1
+
+
+def success(pairs: pd.DataFrame) -> Json:
+    """Over the pairs with both verdicts. `difference` is the arm's pass rate minus the baseline's."""
+    judged = pairs[["task", "success", "success_baseline"]].dropna()
+    margins, tasks = (judged["success"] - judged["success_baseline"]).to_numpy(), task_codes(judged)
+    by_task = cluster_sums(np.column_stack([margins, np.ones_like(margins)]), tasks)
+    p_value = paired_p_value(margins, tasks) if len(judged) else None
+    return {
+        "pairs": len(judged),
+        "tasks": len(by_task),
+        "passes": int(judged["success"].sum()),
+        "baseline_passes": int(judged["success_baseline"].sum()),
+        "wins": int((margins > 0).sum()),
+        "losses": int((margins < 0).sum()),
+        "ties": int((margins == 0).sum()),
+        "difference": float(margins.mean()) if len(judged) else None,
+        "interval": difference_interval(margins, tasks),
+        "mean_square": float((by_task[:, 0] ** 2).mean() / by_task[:, 1].mean() ** 2)
+        if len(judged)
+        else None,
+        "p": p_value,
+        "p_corrected": p_value,
+    }
+
+
+def ratio(pairs: pd.DataFrame, measure: str, *, with_interval: bool = True) -> Json:
+    """The arm's figure over the baseline's, on the pairs that have both."""
+    both = pairs[["task", measure, f"{measure}_baseline"]].dropna()
+    ours, theirs = both[measure], both[f"{measure}_baseline"]
+    figures: Json = {
+        "pairs": len(both),
+        "of_means": float(ours.sum() / theirs.sum()) if theirs.any() else None,
+        "mean_of_ratios": known((ours / theirs)[theirs > 0].mean()),
+    }
+    if with_interval:
+        figures["interval"] = ratio_interval(ours, theirs, task_codes(both))
+    return figures
+
+
+def task_codes(pairs: pd.DataFrame) -> Any:
+    """In sorted order, so that a seeded resample does not depend on the order of the rows."""
+    return pd.factorize(pairs["task"], sort=True)[0]
+
+
+def _lower(figures: Json, arm: str, baseline: str) -> str | None:
+    low, high = figures["interval"] or (1, 1)
+    return arm if high < 1 else baseline if low > 1 else None
+
+
+def _tally(check: "pd.Series[float]") -> Json:
+    return {"held": int(check.sum()), "failed": int((check == 0).sum()), "unknown": int(check.isna().sum())}
+
+
+def _listed(pairs: pd.DataFrame, reasons: "pd.Series[Any]") -> list[Json]:
+    reasons = reasons.sort_index()
+    keys = pairs.loc[reasons.index, PAIR].itertuples(index=False, name=None)
+    return [
+        {"task": task, "repeat": repeat, "reason": reason}
+        for (task, repeat), reason in zip(keys, reasons, strict=True)
+    ]

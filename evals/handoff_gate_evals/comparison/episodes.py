@@ -1,0 +1,74 @@
+"""The table of episodes. Inside this package a flag is 1, 0 or NaN, and NaN is always unknown."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from operator import attrgetter
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from handoff_gate_evals.record import EpisodeRecord
+
+Json = dict[str, Any]
+
+KEY = ["task", "arm", "repeat"]
+ROLES = ("single", "planner", "worker", "peer")
+TEXTS = ("stop_reason", "mode", "model", "worker_model", "task_version", "scenario", "split", "error")
+FLAGS = ("success", "claimed_success", "reaches_pack", "scripted")
+COUNTS = (
+    *("tokens", "iterations", "tool_calls", "num_tests", "spawn_attempts", "workers", "gate_returns"),
+    *("refusals", "duplicate_workers", "zero_tool_workers", "spawns_without_tools", "wasted_turns"),
+    *("handoff_chars", "questions", "placeholder_calls", "unknown_tool_calls", "input_tokens"),
+    *("output_tokens", "generations_without_usage", "double_counted"),
+)
+AMOUNTS = ("pass_percentage", "cost", "seconds", "discovery_hit")
+BY_ROLE = tuple(f"{measure}_{role}" for measure in ("tokens", "largest_prompt") for role in ROLES)
+_JOINED = ("fixes", "budget", "failed_tests")
+_SCALARS = (*KEY, *FLAGS, *AMOUNTS, *COUNTS, *TEXTS)
+_scalars = attrgetter(*_SCALARS)
+
+
+def from_records(records: Iterable[EpisodeRecord]) -> pd.DataFrame:
+    rows = [(*_scalars(record), *_by_role(record), *_joined(record)) for record in records]
+    names = (*_SCALARS, *BY_ROLE, *_JOINED)
+    return from_columns(dict(zip(names, zip(*rows, strict=True), strict=False)), len(rows))
+
+
+def from_columns(columns: Mapping[str, Sequence[Any]], rows: int) -> pd.DataFrame:
+    """Every column, with those that are not given unknown."""
+
+    def column(name: str, dtype: type, default: Any = None) -> "pd.Series[Any]":
+        values = np.array(columns[name], dtype) if name in columns else np.full(rows, default, dtype)
+        return pd.Series(values, dtype=dtype)
+
+    return pd.DataFrame(
+        {
+            **{name: column(name, object) for name in ("task", "arm")},
+            "repeat": column("repeat", int, 0),
+            **{name: column(name, float) for name in (*FLAGS, *AMOUNTS, *COUNTS, *BY_ROLE)},
+            **{name: column(name, object) for name in (*TEXTS, *_JOINED)},
+        }
+    )
+
+
+def known(value: Any) -> float | None:
+    return None if pd.isna(value) else float(value)
+
+
+def total(counts: "pd.Series[float]") -> int | None:
+    """None when any part is unknown: a partial sum would pass for a total."""
+    return None if counts.empty or counts.hasnans else int(counts.sum())
+
+
+def _by_role(record: EpisodeRecord) -> list[int | None]:
+    tokens, prompts = record.tokens_by_role, record.largest_prompt_by_role or {}
+    return [*(tokens.get(role, 0) if tokens else None for role in ROLES), *map(prompts.get, ROLES)]
+
+
+def _joined(record: EpisodeRecord) -> tuple[str | None, str | None, str | None]:
+    limits = sorted(item for item in (record.budget or {}).items() if item[1] is not None)
+    return (
+        None if record.fixes is None else " ".join(record.fixes),
+        None if record.budget is None else ", ".join(f"{name} {limit:.12g}" for name, limit in limits),
+        "; ".join(record.failed_tests) or None,
+    )

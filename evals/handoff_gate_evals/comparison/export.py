@@ -1,0 +1,77 @@
+"""The tables that leave the package: as DataFrames, as JSON rows and as CSV files."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from handoff_gate_evals.comparison.checks import EVIDENCE, FAILURE_CLASSES
+from handoff_gate_evals.comparison.episodes import AMOUNTS, BY_ROLE, COUNTS, FLAGS, KEY, TEXTS, Json
+from handoff_gate_evals.comparison.fairness import CHECKS, PAIR
+from handoff_gate_evals.comparison.tables import fix_for
+from handoff_gate_evals.display import plain
+from handoff_gate_evals.errors import InputError
+from handoff_gate_evals.record import SCHEMA_VERSION
+
+EPISODE_KEYS = [
+    *(*KEY, "success", "pass_percentage", "tokens", "iterations", "cost", "stop_reason"),
+    *("spawn_attempts", "workers", "gate_returns", "refusals", "failure_class"),
+]
+PAIR_KEYS = [*PAIR, "baseline", "arm", "fair", *CHECKS, *(f"{check}_reason" for check in CHECKS), "mismatch"]
+_KINDS = [f"is_{kind}" for kind in (*FAILURE_CLASSES, *EVIDENCE)]
+DERIVED = ("failure_class", "fair", "fixes", "failed_tests", *BY_ROLE, *_KINDS)
+"""The columns of an exported table of episodes that a scorecard does not read back."""
+_PAIRED = [
+    f"{name}{side}" for name in ("success", "tokens", "iterations", "cost") for side in ("", "_baseline")
+]
+_DTYPES = (
+    dict.fromkeys((*FLAGS, *CHECKS, "fair", "success_baseline", *_KINDS), "boolean")
+    | dict.fromkeys((*COUNTS, *BY_ROLE, "repeat", "tokens_baseline", "iterations_baseline"), "Int64")
+    | dict.fromkeys((*AMOUNTS, "cost_baseline"), "Float64")
+)
+_FORMULA = re.compile(r"^(?='*\s*[=+@-])")
+
+
+def episode_table(episodes: pd.DataFrame) -> pd.DataFrame:
+    columns = (*EPISODE_KEYS, *FLAGS, *AMOUNTS, *COUNTS, *TEXTS, "budget", *DERIVED)
+    return _typed(episodes[list(dict.fromkeys(columns))])
+
+
+def pair_table(pairs: pd.DataFrame) -> pd.DataFrame:
+    return _typed(pairs[[*PAIR_KEYS, *_PAIRED]])
+
+
+def finding_table(findings: pd.DataFrame) -> pd.DataFrame:
+    fixes = {kind: fix_for(kind) for kind in findings["kind"].unique()}
+    return _typed(findings.assign(fix=findings["kind"].map(fixes)))
+
+
+def json_rows(table: pd.DataFrame) -> list[Json]:
+    columns = [table[name].to_numpy(object, na_value=None).tolist() for name in table]  # type: ignore[call-overload]
+    names = list(table)
+    return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]  # type: ignore[arg-type]
+
+
+def write_csv(folder: Path, tables: Mapping[str, pd.DataFrame]) -> None:
+    """The byte-order mark tells Excel that the files are UTF-8."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        for name, table in tables.items():
+            texts = {column: table[column].map(_inert, "ignore") for column in table.select_dtypes("string")}
+            safe = table.assign(**texts, schema_version=SCHEMA_VERSION)
+            safe.to_csv(folder / f"{name}.csv", index=False, encoding="utf-8-sig")
+    except OSError as error:
+        raise InputError(
+            f"Cannot write to {folder}: {error.strerror or error}; name another folder."
+        ) from error
+
+
+def _inert(text: Any) -> str:
+    """A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first."""
+    return _FORMULA.sub("'", plain(text))
+
+
+def _typed(table: pd.DataFrame) -> pd.DataFrame:
+    return table.astype({name: _DTYPES.get(name, "string") for name in table.columns})

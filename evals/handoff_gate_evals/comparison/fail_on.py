@@ -1,0 +1,90 @@
+"""The checks of `--fail-on`, for users' CI."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from handoff_gate_evals.comparison.checks import Check, parse_checks
+from handoff_gate_evals.comparison.comparison import Comparison
+from handoff_gate_evals.comparison.episodes import Json
+from handoff_gate_evals.display import counted, listed, one_line
+from handoff_gate_evals.errors import InputError
+
+_KINDS = {"missing_verdict": ["budget_no_eval", "ran_without_judge", "missing_episode"]}
+_EVIDENCE = {
+    "unfair_pair": ["fair"],
+    "telemetry_hole": ["tokens", "generations_without_usage"],
+    "duplicate_worker": ["duplicate_workers", "workers"],
+    "significant_loss": ["success"],
+    "create_agent_tools_unavailable": ["spawns_without_tools"],
+    "clarifying_question": ["unattended"],
+    "zero_tool_worker": ["zero_tool_workers"],
+    "pii_poison": ["placeholder_calls"],
+    "wrong_method_422": ["unknown_tool_calls"],
+    "fail_judge": ["success"],
+    "double_counted": ["double_counted"],
+    "claimed_success": ["claimed_success"],
+    "impossible_score": ["pass_percentage"],
+    "at_floor": ["floor"],
+    "mismatched_pair": ["model", "task_version", "budget"],
+}
+"""A check cannot fail unless one of these columns has a value."""
+
+
+class CheckResult(NamedTuple):
+    check: str
+    passed: bool | None
+    """None when the data cannot tell."""
+    message: str
+
+
+def run_checks(checks: Iterable[str], run: Comparison, before_after: Json | None) -> list[CheckResult]:
+    results = []
+    for check in parse_checks(checks):
+        label = ":".join(filter(None, check))
+        arms = _arms(check, run)
+        if check.name == "significant_loss":
+            problems = list(_losses(run, before_after, arms, baseline_too=bool(check.arm)))
+        else:
+            problems = list(_findings(check.name, run, arms))
+        columns = _EVIDENCE.get(check.name, ["task"])
+        if problems:
+            results.append(CheckResult(label, False, "; ".join(problems)))
+        elif any(run.by_arm[arm][columns].count().any() for arm in arms):
+            results.append(CheckResult(label, True, "none found"))
+        else:
+            results.append(CheckResult(label, None, "these episodes do not record what it needs"))
+    return results
+
+
+def _arms(check: Check, run: Comparison) -> list[str]:
+    """An ablation's arms are broken on purpose, so they are checked only by name."""
+    if check.arm is None:
+        return run.source.arms
+    if named := [arm for arm in run.by_arm if arm.casefold() == check.arm.casefold()]:
+        return named
+    choices = one_line(listed(run.source.arms, 10))
+    raise InputError(f"--fail-on names the arm '{one_line(check.arm, 40)}'; the arms are {choices}.")
+
+
+def _losses(
+    run: Comparison, before_after: Json | None, arms: list[str], *, baseline_too: bool
+) -> Iterator[str]:
+    for each in run.contrasts:
+        if each["winner"] == each["baseline"] and each["arm"] in arms:
+            yield f"{each['arm']} lost to {each['baseline']}"
+        elif each["winner"] == each["arm"] and baseline_too and each["baseline"] in arms:
+            yield f"{each['baseline']} lost to {each['arm']}"
+    for change in before_after["changes"] if before_after else ():
+        if change["winner"] == change["baseline"] and change["after"] in arms:
+            yield f"{change['after']} passes fewer tasks than before"
+
+
+def _findings(name: str, run: Comparison, arms: list[str]) -> Iterator[str]:
+    found = run.findings[run.findings["kind"].isin(_KINDS.get(name, [name]))]
+    if name == "unfair_pair" and arms != run.source.arms:  # a named arm answers for its own side, too
+        own = run.episodes[run.episodes["arm"].isin(arms) & (run.episodes["fair"] == 0)]
+        found = found if found["arm"].isin(arms).any() else own
+    for arm, group in found[found["arm"].isin(arms)].groupby("arm", sort=False):
+        yield f"{arm} on {listed(list(group['task'].unique()))}"
+    if name in ("missing_verdict", "missing_episode") and run.source.unfinished:
+        yield f"{counted(run.source.unfinished, 'episode')} still to run"

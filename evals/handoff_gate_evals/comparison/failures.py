@@ -1,0 +1,175 @@
+"""Failure classes, and findings about the evidence: one rule for each kind, applied to every episode."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from handoff_gate_evals.comparison.checks import EVIDENCE, FAILURE_CLASSES
+from handoff_gate_evals.comparison.episodes import AMOUNTS, BY_ROLE, COUNTS, KEY
+from handoff_gate_evals.display import counted, one_line
+from handoff_gate_evals.record import BUDGET_STOPS, FLOOR_ARM, INFRASTRUCTURE_ERROR
+
+FINDING_COLUMNS = ["kind", "message", "arm", "task", "repeat"]
+# Other harnesses have their own words for a spent budget.
+_BUDGET_STOPS = BUDGET_STOPS | {"budget_no_eval", "budget_exceeded", "timeout", "max_iterations", "max_turns"}
+_BUDGET_STOPS |= {"max_steps", "token_limit", "time_limit", "message_limit", "cost_limit", "recursion_limit"}
+_ACTIVITY = ["iterations", "tool_calls", "spawn_attempts", "workers", "cost"]
+
+
+@dataclass(frozen=True)
+class Rule:
+    holds: Callable[[pd.DataFrame], "pd.Series[bool]"]
+    reads: tuple[str, ...]
+    """The columns whose values `message` is given."""
+    message: Callable[..., str]
+    fix: str
+
+
+def classified(episodes: pd.DataFrame) -> pd.DataFrame:
+    """With a true or false column `is_<kind>` for each rule, and each episode's primary `failure_class`."""
+    episodes = episodes.copy()
+    broken = episodes["stop_reason"] == INFRASTRUCTURE_ERROR
+    episodes.loc[broken, ["success", *AMOUNTS, *COUNTS, *BY_ROLE]] = np.nan  # they say nothing of the agent
+    acts = episodes["arm"] != FLOOR_ARM
+    episodes["floor"] = episodes["task"].map(episodes[~acts].groupby("task")["pass_percentage"].max())
+    flags = {f"is_{kind}": rule.holds(episodes) & acts for kind, rule in RULES.items()}
+    primary = np.select([flags[f"is_{kind}"] for kind in FAILURE_CLASSES], range(len(FAILURE_CLASSES)), -1)
+    names = np.array([*FAILURE_CLASSES, None], dtype=object)[primary]
+    return episodes.assign(**flags, failure_class=pd.Series(names, episodes.index, dtype=object))
+
+
+def episode_findings(episodes: pd.DataFrame) -> pd.DataFrame:
+    parts = []
+    for kind in (*EVIDENCE[:-1], *FAILURE_CLASSES, EVIDENCE[-1]):
+        flagged = episodes.loc[episodes[f"is_{kind}"], KEY]
+        parts.append(flagged.assign(kind=kind, message=messages(episodes, kind)))
+    return pd.concat(parts, ignore_index=True)[FINDING_COLUMNS]
+
+
+def messages(episodes: pd.DataFrame, kind: str) -> "pd.Series[Any]":
+    """What is wrong with each episode that has this kind of finding."""
+    rule = RULES[kind]
+    flagged = episodes.loc[episodes[f"is_{kind}"], list(rule.reads)]
+    texts = [rule.message(*row) for row in flagged.itertuples(index=False, name=None)]
+    return pd.Series(texts, flagged.index, dtype=object)
+
+
+def _counting(column: str, noun: str, rest: str, fix: str) -> Rule:
+    return Rule(lambda e: e[column] > 0, (column,), lambda count: f"{counted(int(count), noun)} {rest}", fix)
+
+
+def _aside(text: object) -> str:
+    return f" ({one_line(text, 160)})" if isinstance(text, str) else ""
+
+
+def _is_hole(e: pd.DataFrame) -> "pd.Series[bool]":
+    idle = (e["iterations"] == 0) & ~(e[_ACTIVITY] > 0).any(axis=1)
+    blank = e["tokens"].isna() & (e["stop_reason"] != INFRASTRUCTURE_ERROR) & bool(e["tokens"].count())
+    return (e["generations_without_usage"] > 0) | (((e["tokens"] == 0) | blank) & ~idle)
+
+
+def _hole(calls: float, tokens: float) -> str:
+    if calls > 0:
+        return f"{counted(int(calls), 'model call')} without usage"
+    return "zero tokens beside activity" if tokens == 0 else "no token count"
+
+
+def _is_duplicate(e: pd.DataFrame) -> "pd.Series[bool]":
+    # A scorecard may give only `workers`. A trace that cannot tell is not second-guessed.
+    second_worker = e["duplicate_workers"].isna() & e["folder"].isna() & (e["workers"] > 1)
+    return ((e["duplicate_workers"] > 0) | second_worker) & (e["mode"] != "orchestrator")
+
+
+def _duplicate(duplicates: float, workers: float) -> str:
+    if duplicates > 0:
+        return f"{counted(int(duplicates), 'worker')} repeated a job that had succeeded"
+    return f"{workers:,.0f} workers for one task (a duplicate_workers column would tell retries apart)"
+
+
+def _is_impossible(e: pd.DataFrame) -> "pd.Series[bool]":
+    score, tests = e["pass_percentage"], e["num_tests"]
+    nearest = 100 * (score * tests / 100).round() / tests
+    rounding = np.where(score % 1 == 0, 0.5, 0.05) + 1e-9
+    return ((score == 100) & (e["success"] != 1)) | ((score - nearest).abs() > rounding)
+
+
+def _impossible(score: float, tests: float) -> str:
+    return (
+        "100% of tests passed, but no success" if score == 100 else f"{tests:g} tests cannot give {score:g}%"
+    )
+
+
+RULES = {
+    "create_agent_tools_unavailable": _counting(
+        "spawns_without_tools", "spawn", "refused over tool names", "Register those tools, or add SoftDrop."
+    ),
+    "clarifying_question": Rule(
+        lambda e: (e["questions"] > 0) | (e["stop_reason"] == "waiting_for_human"),
+        ("stop_reason",),
+        lambda stop: "waited for a human" if stop == "waiting_for_human" else "asked a human",
+        "Add Unattended, or remove the tool that asks.",
+    ),
+    "zero_tool_worker": Rule(
+        lambda e: (e["zero_tool_workers"] > 0) & (e["mode"] != "orchestrator"),
+        ("zero_tool_workers",),
+        lambda count: f"{counted(int(count), 'worker')} reported success with no tool call",
+        "Give the gate accept=used_tools.",
+    ),
+    "pii_poison": _counting(
+        "placeholder_calls",
+        "call",
+        "held a redaction placeholder",
+        "Restore redacted values before tools run.",
+    ),
+    "wrong_method_422": _counting(
+        "unknown_tool_calls",
+        "call",
+        "to an API that does not exist",
+        "Have the agent search before it calls.",
+    ),
+    "budget_no_eval": Rule(
+        lambda e: e["success"].isna() & e["stop_reason"].isin(_BUDGET_STOPS),
+        ("stop_reason",),
+        lambda stop: "a budget ended it, and there is no verdict",
+        "Run the judge after a budget stop too.",
+    ),
+    "ran_without_judge": Rule(
+        lambda e: e["success"].isna() & ~e["stop_reason"].isin(_BUDGET_STOPS),
+        ("error",),
+        lambda error: f"no verdict{_aside(error)}",
+        "Judge it, or run it again.",
+    ),
+    "fail_judge": Rule(
+        lambda e: e["success"] == 0,
+        ("failed_tests",),
+        lambda tests: f"the judge said no{_aside(tests)}",
+        "",
+    ),
+    "telemetry_hole": Rule(
+        _is_hole, ("generations_without_usage", "tokens"), _hole, "Record usage for every model call."
+    ),
+    "duplicate_worker": Rule(
+        _is_duplicate, ("duplicate_workers", "workers"), _duplicate, "Put HandoffGate on the spawn tool."
+    ),
+    "double_counted": _counting(
+        "double_counted", "model call", "recorded twice, and counted once", "Attach one callback handler."
+    ),
+    "claimed_success": Rule(
+        lambda e: (e["claimed_success"] == 1) & (e["success"] == 0),
+        ("success",),
+        lambda _: "the agent said done, and the judge said no",
+        "",
+    ),
+    "impossible_score": Rule(
+        _is_impossible, ("pass_percentage", "num_tests"), _impossible, "Take both figures from the judge."
+    ),
+    "at_floor": Rule(
+        lambda e: e["pass_percentage"] <= e["floor"],
+        ("pass_percentage", "floor"),
+        lambda score, floor: f"scored {score:g}%, and doing nothing scores {floor:g}%",
+        "",
+    ),
+}

@@ -1,0 +1,101 @@
+"""The report on a run folder or a scorecard."""
+
+from collections.abc import Iterable
+from functools import cached_property
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from rich.console import Console
+
+from handoff_gate_evals.comparison import export
+from handoff_gate_evals.comparison.fail_on import CheckResult, run_checks
+from handoff_gate_evals.comparison.text import print_report
+from handoff_gate_evals.comparison.view import View, view_of
+
+SCHEMA_VERSION = 1
+
+
+def report(*sources: str | PathLike[str], baseline: str | None = None) -> "Report":
+    """Compare each arm with `baseline`, with no model and no server.
+
+    Args:
+        sources: Run folders or scorecards. Of several, the first is "before" and the last "after".
+        baseline: By default the cohort's. For a scorecard, an arm with a name such as `single`, or the first.
+
+    Raises:
+        InputError: A source cannot be read, or has no such arm.
+    """
+    return Report(view_of([Path(source) for source in sources], baseline))
+
+
+class Report:
+    """Made by `report`. In the DataFrames, as in the JSON, a figure that is not known is null."""
+
+    def __init__(self, view: View) -> None:
+        self._view = view
+
+    @property
+    def verdict(self) -> list[str]:
+        """The result, then a paragraph for each comparison."""
+        paragraphs = (f"{each.title}: {' '.join(each.sentences)}" for each in self._view.paragraphs)
+        return [" ".join(self._view.headline), *paragraphs]
+
+    @cached_property
+    def episodes(self) -> pd.DataFrame:
+        """One row for each task, arm and repeat."""
+        return export.episode_table(self._view.run.episodes)
+
+    @cached_property
+    def pairs(self) -> pd.DataFrame:
+        """One row for each task and repeat under an arm and the baseline, with the four checks."""
+        return export.pair_table(self._view.run.pairs)
+
+    @cached_property
+    def findings(self) -> pd.DataFrame:
+        return export.finding_table(self._view.run.findings)
+
+    @cached_property
+    def summary(self) -> dict[str, Any]:
+        """What `--json` prints."""
+        view = self._view
+        return {
+            "schema_version": SCHEMA_VERSION,
+            "name": view.title,
+            "notes": view.notes,
+            "verdict": self.verdict,
+            "baseline": view.run.baseline,
+            "arms": view.run.arms,
+            "comparisons": view.run.contrasts,
+            "ablation": view.run.ablation,
+            "before_after": view.before_after,
+            **view.delegation.to_json(),
+            "findings": export.json_rows(self.findings),
+            "pairs": export.json_rows(self.pairs[export.PAIR_KEYS]),
+            "episodes": export.json_rows(self.episodes[export.EPISODE_KEYS]),
+        }
+
+    def check(self, checks: Iterable[str] | str) -> list[CheckResult]:
+        """Make the checks that `--fail-on` would, such as `unfair_pair` or `duplicate_worker:plan_gated`."""
+        names = [checks] if isinstance(checks, str) else checks
+        return run_checks(names, self._view.run, self._view.before_after)
+
+    def print(self, console: Console | None = None) -> None:
+        print_report(console or Console(), self._view)
+
+    def write_html(self, path: str | PathLike[str]) -> None:
+        """One page that needs no other file and no network."""
+        from handoff_gate_evals.comparison.html import page
+        from handoff_gate_evals.page import write_page
+
+        write_page(Path(path), page(self._view))
+
+    def write_csv(self, folder: str | PathLike[str]) -> None:
+        """`episodes.csv`, `pairs.csv` and `findings.csv`. The first can be read back as a scorecard."""
+        export.write_csv(
+            Path(folder), {"episodes": self.episodes, "pairs": self.pairs, "findings": self.findings}
+        )
+
+    def __repr__(self) -> str:
+        return f"<Report {self._view.title!r}: {self.verdict[0]!r}>"

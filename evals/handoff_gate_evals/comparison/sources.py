@@ -1,0 +1,157 @@
+"""Run folders and scorecards, read into one shape."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import pandas as pd
+
+from handoff_gate_evals.comparison.episodes import KEY, from_records
+from handoff_gate_evals.comparison.scorecard import read_scorecard
+from handoff_gate_evals.delegation.study import STUDY_FILE
+from handoff_gate_evals.display import counted, listed, one_line
+from handoff_gate_evals.errors import InputError
+from handoff_gate_evals.record import FLOOR_ARM, EpisodeRecord
+from handoff_gate_evals.run_folder import MANIFEST, iter_records, read_manifest
+
+SCRIPTED_NOTE = "Scripted model: this run shows the mechanism, not a model's ability."
+TEST_SPLIT_NOTE = (
+    "Some tasks are from AppWorld's test splits, where its rules forbid tuning and error analysis."
+)
+USUAL_BASELINES = ("baseline", "control", "simple", "single", "single_agent")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Source:
+    name: str
+    path: Path
+    episodes: pd.DataFrame
+    """With the columns `folder` and `stored_task`, which find an episode's trace."""
+    arms: list[str]
+    """Those with episodes, in the order in which they are shown, without the floor and an ablation's."""
+    baseline: str | None = None
+    ablation_of: str | None = None
+    notes: list[str] = field(default_factory=list)
+    unfinished: int = 0
+    """Episodes that were planned and have no record."""
+    study_records: list[EpisodeRecord] | None = None
+    """All the records of a delegation study. No other run's are kept."""
+    is_scorecard: bool = False
+
+    def choose_baseline(self, wanted: str | None) -> str | None:
+        by_name = {arm.casefold(): arm for arm in self.arms}
+        choices = (wanted, self.baseline, *USUAL_BASELINES, *self.arms)
+        found = (name if name in self.arms else by_name.get(name.casefold()) for name in choices if name)
+        return next(filter(None, found), None)
+
+
+def read_sources(paths: Sequence[Path]) -> list[Source]:
+    if not paths:
+        raise InputError("Nothing to report on; name a run folder or a scorecard.")
+    return [_read(path) for path in paths]
+
+
+def combined(sources: list[Source]) -> list[Source]:
+    """The suites of one study become one source, and so do files that each hold some of the arms."""
+    arms = [arm for source in sources for arm in source.arms]
+    if len(sources) > 1 and all(source.study_records is not None for source in sources):
+        named = [
+            replace(s, episodes=s.episodes.assign(task=s.name + "/" + s.episodes["task"]))
+            for s in distinctly_named(sources)
+        ]
+        return [_joined(named)]
+    if len(sources) > 1 and len(set(arms)) == len(arms) and any(len(source.arms) == 1 for source in sources):
+        return [_joined(sources)]
+    if len(sources) == 1 and sources[0].is_scorecard and len(arms) < 2:
+        only = one_line(arms[0] if arms else FLOOR_ARM, 40)
+        raise InputError(
+            f"{sources[0].path}, column arm: '{only}' is the only arm, so there is nothing to compare; "
+            "add the other arm's rows, or name its file too."
+        )
+    return sources
+
+
+def distinctly_named(sources: Sequence[Source]) -> list[Source]:
+    for names in ([s.name for s in sources], [s.path.resolve().name for s in sources]):
+        if len(set(names)) == len(names):
+            break
+    else:
+        names = [f"{source.name} ({place})" for place, source in enumerate(sources, 1)]
+    return [replace(source, name=name) for source, name in zip(sources, names, strict=True)]
+
+
+def _read(path: Path) -> Source:
+    try:
+        is_folder = path.is_dir()
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}; check the path.") from error
+    source = _run(path) if is_folder else _run(path.parent) if path.name == MANIFEST else _scorecard(path)
+    notes, episodes = list(source.notes), source.episodes
+    if episodes["scripted"].any():
+        notes.insert(0, SCRIPTED_NOTE)
+    if episodes["split"].isin(["test_normal", "test_challenge"]).any() and "forbid" not in " ".join(notes):
+        notes.append(TEST_SPLIT_NOTE)
+    return replace(source, notes=list(dict.fromkeys(notes)))
+
+
+def _scorecard(path: Path) -> Source:
+    episodes, ignored = read_scorecard(path)
+    return Source(
+        name=path.stem,
+        path=path,
+        episodes=episodes.assign(folder=None, stored_task=None),
+        arms=[arm for arm in episodes["arm"].unique() if arm != FLOOR_ARM],
+        notes=[f"Columns not read: {one_line(listed(ignored, 6))}."] if ignored else [],
+        is_scorecard=True,
+    )
+
+
+def _run(folder: Path) -> Source:
+    manifest = read_manifest(folder)
+    if (folder / STUDY_FILE).exists():
+        from handoff_gate_evals.delegation.section import is_compared
+
+        kept = list(iter_records(folder))
+        episodes, stored = from_records(filter(is_compared, kept)), len(kept)
+    else:
+        kept, episodes = None, from_records(iter_records(folder))
+        stored = len(episodes)
+    if not stored:
+        raise InputError(f"{folder} has no finished episode yet; run again with --out {folder} to resume.")
+
+    own = manifest.cohort.get("arms", ()) if manifest.ablation_of else None
+    present = dict.fromkeys(episodes["arm"].unique())
+    arms = [arm for arm in dict.fromkeys([*manifest.arms, *present]) if arm in present and arm != FLOOR_ARM]
+    notes = [*[SCRIPTED_NOTE] * manifest.scripted, *manifest.notes]
+    if unfinished := max(0, (manifest.planned_episodes or 0) - stored):
+        notes.append(f"Unfinished: {counted(unfinished, 'episode')} still to run. The same --out resumes.")
+    order = {"task": manifest.cohort.get("tasks") or (), "arm": arms}
+    episodes = episodes.sort_values(KEY, key=lambda column: _ranks(column, order.get(str(column.name), ())))
+    return Source(
+        name=manifest.name,
+        path=folder,
+        episodes=episodes.assign(folder=str(folder), stored_task=episodes["task"]).reset_index(drop=True),
+        arms=[arm for arm in arms if own is None or arm in own],
+        baseline=manifest.baseline,
+        ablation_of=manifest.ablation_of,
+        notes=notes,
+        unfinished=unfinished,
+        study_records=kept,
+    )
+
+
+def _ranks(column: "pd.Series[str]", first: Iterable[str]) -> "pd.Series[int]":
+    names = dict.fromkeys([*first, *sorted(column.unique())])
+    return column.map({name: rank for rank, name in enumerate(names)})
+
+
+def _joined(sources: Sequence[Source]) -> Source:
+    episodes = pd.concat([source.episodes for source in sources], ignore_index=True)
+    return replace(
+        sources[0],
+        name=" + ".join(dict.fromkeys(source.name for source in sources)),
+        episodes=episodes.drop_duplicates(KEY, ignore_index=True),  # each run has its own floor
+        arms=list(dict.fromkeys(arm for source in sources for arm in source.arms)),
+        notes=list(dict.fromkeys(note for source in sources for note in source.notes)),
+        unfinished=sum(source.unfinished for source in sources),
+    )

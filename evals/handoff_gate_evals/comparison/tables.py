@@ -1,0 +1,213 @@
+"""A report's tables, the same in the terminal and on the page. Each fits 80 columns with usual names."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import pandas as pd
+
+from handoff_gate_evals.comparison.comparison import Comparison
+from handoff_gate_evals.comparison.episodes import ROLES, Json
+from handoff_gate_evals.comparison.failures import RULES
+from handoff_gate_evals.comparison.fairness import CHECKS
+from handoff_gate_evals.comparison.verdict import interval, p_value
+from handoff_gate_evals.display import UNKNOWN, Table, dollars, listed, number, one_line, percent, times
+from handoff_gate_evals.record import FLOOR_ARM
+
+Cells = Mapping[str, Callable[[Json], str]]
+
+
+def table(title: str, label: str, rows: Mapping[str, Json], cells: Cells, note: str = "") -> Table:
+    """Without the columns that are unknown throughout, and then without the rows that are."""
+    columns = {name: [cell(row) for row in rows.values()] for name, cell in cells.items()}
+    columns = {name: column for name, column in columns.items() if set(column) - {UNKNOWN}}
+    filled = [
+        [name, *row] for name, *row in zip(rows, *columns.values(), strict=True) if set(row) - {UNKNOWN}
+    ]
+    return Table(title, [label, *columns], filled, note)
+
+
+def out_of(part: int | None, whole: int) -> str:
+    return UNKNOWN if part is None or not whole else f"{part:,}/{whole:,}"
+
+
+def arms(run: Comparison) -> Table:
+    rows = _shown(run)
+    by_scenario = any(arm["sgc"] not in (None, arm["tgc"]) for arm in rows.values())
+    cells: Cells = {
+        "passed": lambda arm: out_of(arm["strict_passes"], arm["judged"]),
+        "no verdict": lambda arm: number(arm["episodes"] - arm["judged"] or None),
+        "scenarios": lambda arm: percent(arm["sgc"] if by_scenario else None),
+        "pass %": lambda arm: number(arm["mean_pass_percentage"], 1),
+        "tokens": lambda arm: number(arm["mean_tokens"]),
+        "turns": lambda arm: number(arm["mean_iterations"], 1),
+        "cost": lambda arm: dollars(arm["mean_cost"]),
+    }
+    return table("Arms", "arm", rows, cells, " ".join(_arm_notes(rows)))
+
+
+def _arm_notes(rows: Mapping[str, Json]) -> Iterator[str]:
+    yield "Only passes rank arms; the other figures are means for an episode."
+    if any(arm["mean_pass_percentage"] is not None for arm in rows.values()):
+        floor = (
+            f"read it beside {FLOOR_ARM}" if FLOOR_ARM in rows else f"with no {FLOOR_ARM} arm it has no floor"
+        )
+        yield f"Pass % is a diagnostic: {floor}."
+    for name, arm in rows.items():
+        if (with_holes := arm["mean_tokens_with_holes"]) != arm["mean_tokens"]:
+            yield f"Counting its telemetry holes, {name} would show {number(with_holes)} tokens."
+        if (possible := arm["mean_possible_pass_percentage"]) not in (None, arm["mean_pass_percentage"]):
+            yield f"Without its impossible scores, {name} would show {number(possible, 1)}%."
+
+
+def spawns(run: Comparison) -> Table:
+    rows = {name: arm for name, arm in _shown(run).items() if arm["spawn_attempts"] or arm["workers"]}
+    totals = ("spawn_attempts", "workers", "gate_returns", "refusals", "duplicate_workers", "wasted_turns")
+    note = "Totals. An attempt launches a worker, gets a stored result from the gate, or is refused."
+    return table(
+        "Attempts and workers", "arm", rows, {name.replace("_", " "): _count(name) for name in totals}, note
+    )
+
+
+def success(run: Comparison) -> Table:
+    rows = {}
+    for each in run.contrasts:
+        rows[each["arm"]] = each["success"]
+        if each["fair_success"]["pairs"] < each["success"]["pairs"]:
+            rows[f"{each['arm']}, fair pairs"] = each["fair_success"]
+    cells: Cells = {
+        **{name: _count(name) for name in ("wins", "losses", "ties")},
+        "gap": lambda test: number(100 * test["difference"], sign=True),
+        "95% interval": lambda test: interval(test["interval"], 100, 0, sign=True),
+        "p": lambda test: p_value(test["p"]),
+        "Holm": lambda test: p_value(test["p_corrected"] if len(run.contrasts) > 1 else None),
+    }
+    note = "The gap is in points of pass rate. p is from an exact paired test over tasks."
+    rows = {name: test for name, test in rows.items() if test["pairs"]}
+    return table(f"Success against {run.baseline}", "arm", rows, cells, note)
+
+
+def ratios(run: Comparison) -> Table:
+    rows = {}
+    for each in run.contrasts:
+        rows[each["arm"]] = each["token_ratio"]
+        rows[f"{each['arm']}, with excluded"] = each["token_ratio_with_excluded"]
+        rows[f"{each['arm']}, dollars"] = each["cost_ratio"]
+    cells: Cells = {
+        "pairs": _count("pairs"),
+        "ratio of means": lambda ratio: times(ratio["of_means"], 3),
+        "95% interval": lambda ratio: interval(ratio.get("interval")),
+        "mean of ratios": lambda ratio: times(ratio["mean_of_ratios"], 3),
+    }
+    note = "The mean of ratios is biased upward; it is here to compare with published figures."
+    rows = {name: ratio for name, ratio in rows.items() if ratio and ratio["pairs"]}
+    return table(f"Tokens against {run.baseline}", "arm", rows, cells, note)
+
+
+def fairness(run: Comparison) -> Table:
+    def tally(counts: Json) -> str:
+        if not counts["unknown"]:
+            return out_of(counts["held"], counts["held"] + counts["failed"])
+        return ", ".join(f"{count:,} {word}" for word, count in counts.items() if count)
+
+    rows = [
+        [each["arm"], out_of(each["fair_pairs"], each["pairs"]), *map(tally, each["checks"].values())]
+        for each in run.contrasts
+    ]
+    names = [check.replace("_", " ") for check in CHECKS]
+    note = "Pairs in which each check held. A fair pair has tool access and ran unattended."
+    return Table(f"Fairness against {run.baseline}", ["arm", "fair", *names], rows, note, prose=names)
+
+
+def repeats(run: Comparison) -> Table:
+    rows = {name: arm for name, arm in _shown(run).items() if len(arm["pass_at_k"] or ()) > 1}
+    most = max((len(arm["pass_at_k"]) for arm in rows.values()), default=1)
+
+    def chance(key: str, k: int) -> Callable[[Json], str]:
+        return lambda arm: percent(arm[key].get(str(k)))
+
+    ks = sorted({2, (most + 2) // 2, most} - {1})
+    cells = {f"pass@{k}": chance("pass_at_k", k) for k in (1, *ks)} | {
+        f"pass^{k}": chance("pass_hat_k", k) for k in ks
+    }
+    return table("Repeats", "arm", rows, cells, "pass@k: at least one of k tries passes. pass^k: all k do.")
+
+
+def roles(run: Comparison) -> Table:
+    rows = []
+    for name, arm in _shown(run).items():
+        tokens, prompts = arm["mean_tokens_by_role"] or {}, arm["largest_prompt_by_role"] or {}
+        for role in (role for role in ROLES if role in tokens):
+            handoff = arm["mean_handoff_chars"] if role == "planner" else None
+            found = arm["discovery_hit"] if role in ("single", "worker") else None
+            rows.append(
+                [name, role, number(tokens[role]), number(prompts.get(role)), number(handoff), percent(found)]
+            )
+    columns = ["arm", "role", "mean tokens", "largest prompt", "handoff characters", "discovery hit"]
+    note = "Discovery hit: the share of the tools called that a search had surfaced."
+    return Table("Where the tokens went", columns, rows, note, labels=2)
+
+
+def tasks(run: Comparison, most: int, arms_across: int) -> Iterator[Table]:
+    """A row for each task. Arms that do not fit across go in a further table."""
+    every = run.episodes["task"].unique()
+    shown = list(every[:most])
+    columns = {arm: _task_cells(run.by_arm[arm], shown) for arm in run.shown_arms if arm != FLOOR_ARM}
+    note = "The verdict (pass % where it is not a pass), then tokens."
+    note += f" The first {most} of {len(every):,} tasks; --csv writes them all." * (len(every) > most)
+    names = list(columns)
+    for start in range(0, len(names), arms_across):
+        across = names[start : start + arms_across]
+        rows = [[task, *(columns[arm].get(task, UNKNOWN) for arm in across)] for task in shown]
+        yield Table("Tasks", ["task", *across], rows, note, labels=1 + len(across))
+
+
+def _task_cells(episodes: pd.DataFrame, shown: Sequence[str]) -> dict[Any, str]:
+    cells = {}
+    rows = episodes.loc[episodes["task"].isin(shown), ["task", "success", "pass_percentage", "tokens"]]
+    for task, group in rows.groupby("task"):
+        verdicts, score, tokens = (
+            group["success"].dropna(),
+            group["pass_percentage"].mean(),
+            group["tokens"].mean(),
+        )
+        if len(group) > 1 and len(verdicts):
+            verdict = out_of(int(verdicts.sum()), len(verdicts))
+        elif verdicts.any():
+            verdict = "pass"
+        else:
+            verdict = ("FAIL" if len(verdicts) else "none") + f" ({score:.0f}%)" * pd.notna(score)
+        spent = number(tokens) if tokens < 10_000 else f"{number(tokens / 1000)}k"
+        cells[task] = f"{verdict} {spent}" if pd.notna(tokens) else verdict
+    return cells
+
+
+def findings(run: Comparison) -> Table:
+    """One row for each kind and arm, with its most common message."""
+    found = run.findings[run.findings["arm"].isin(run.shown_arms) & (run.findings["kind"] != "unfair_pair")]
+    rows = []
+    for (kind, arm), group in found.groupby(["kind", "arm"], sort=False):
+        said = group["message"].value_counts()
+        where = listed(list(group["task"].unique()), 3)
+        message = (
+            one_line(said.index[0])
+            if len(said) == 1
+            else f"for example, {one_line(group['message'].iloc[0])}"
+        )
+        rows.append([str(kind), str(arm), number(len(group)), f"{where}: {message}"])
+    order = list(dict.fromkeys(row[0] for row in rows))
+    rows.sort(key=lambda row: order.index(row[0]))
+    return Table(
+        "Findings", ["kind", "arm", "episodes", "what happened"], rows, labels=2, prose=["what happened"]
+    )
+
+
+def fix_for(kind: str) -> str | None:
+    return RULES[kind].fix or None if kind in RULES else None
+
+
+def _shown(run: Comparison) -> dict[str, Json]:
+    return {arm: run.arms[arm] for arm in run.shown_arms}
+
+
+def _count(key: str) -> Callable[[Json], str]:
+    return lambda row: number(row[key])

@@ -1,0 +1,216 @@
+"""The sentences that open a report: who won, what it cost, and what was left out."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from handoff_gate_evals.comparison.comparison import Comparison
+from handoff_gate_evals.comparison.contrast import ASSUMED_GAP, direction
+from handoff_gate_evals.comparison.episodes import Json
+from handoff_gate_evals.display import UNKNOWN, counted, listed, number, one_line, times
+from handoff_gate_evals.power import too_few_tasks
+
+MOST_REASONS = 3
+EFFECTS = {
+    "tool_access": "tool access",
+    "unattended": "questions to a human",
+    "duplicate_workers": "duplicate workers",
+    "wasted_turns": "wasted turns",
+}
+
+
+@dataclass(frozen=True)
+class Paragraph:
+    title: str
+    sentences: Sequence[str]
+
+
+def headline(run: Comparison, before_after: Json | None) -> list[str]:
+    """The result in a few words, then any sentence that qualifies it."""
+    changes = before_after["changes"] if before_after else []
+    moved = [f"{each['after']} got {_better(each)}." for each in changes if each["winner"]]
+    if run.contrasts:
+        result, *rest = _result(run)
+        return [" ".join([result, *moved]), *rest]
+    if changes:
+        return [" ".join(moved) or "No change in success is shown."]
+    return ["Nothing to compare.", "A comparison takes two arms."]
+
+
+def _better(change: Json) -> str:
+    return "better" if change["winner"] == change["arm"] else "worse"
+
+
+def _result(run: Comparison) -> list[str]:
+    beaten: dict[str, list[str]] = {}
+    for each in run.contrasts:
+        if winner := each["winner"]:
+            beaten.setdefault(winner, []).append(each["baseline" if winner == each["arm"] else "arm"])
+    if beaten:
+        return [" ".join(f"{winner} beats {listed(losers)}." for winner, losers in beaten.items())]
+    if not (tasks := max(each["success"]["tasks"] for each in run.contrasts)):
+        return ["No winner.", "No pair has a verdict on both sides."]
+    if too_few := too_few_tasks(tasks, len(run.contrasts)):
+        all_judged = tasks == run.episodes["task"].nunique()
+        return ["No winner.", too_few if all_judged else too_few.replace(" task", " judged task", 1)]
+    return ["No winner.", "These results cannot tell the arms apart, which does not make them equal."]
+
+
+def paragraphs(run: Comparison, before_after: Json | None) -> list[Paragraph]:
+    found = [
+        Paragraph(f"{each['arm']} against {each['baseline']}", [*_contrast(each), *_spawns(run, each["arm"])])
+        for each in run.contrasts
+    ]
+    if before_after:
+        found += _changes(before_after)
+    if run.ablation and (sentences := list(_ablation(run.ablation))):
+        found.append(Paragraph("Which fix did it", sentences))
+    return found
+
+
+def p_value(p: float | None) -> str:
+    return (
+        UNKNOWN if p is None else "<0.001" if p < 0.001 else f"{p:.4f}" if 0.049 < p < 0.051 else f"{p:.2g}"
+    )
+
+
+def interval(bounds: Sequence[float] | None, scale: float = 1, digits: int = 2, *, sign: bool = False) -> str:
+    if not bounds:
+        return UNKNOWN
+    low, high = (scale * bound for bound in bounds)
+    if not sign and (0 < 1 - high < 0.005 or 0 < low - 1 < 0.005):  # rounding must not seem to include 1
+        digits += 2
+    upper = "over 1,000" if high > 1000 else number(high, digits, sign=sign)
+    return f"{number(low, digits, sign=sign)} to {upper}"
+
+
+def _contrast(each: Json) -> Iterator[str]:
+    if not each["pairs"]:
+        yield "They have no task in common."
+        return
+    yield from _success(each)
+    yield from _spending(each)
+    yield from _left_out(each)
+
+
+def _success(each: Json) -> Iterator[str]:
+    every, fair = each["success"], each["fair_success"]
+    if not every["pairs"]:
+        return
+    judged = "judged pair" if every["pairs"] < each["pairs"] else "pair"
+    score = f"{every['passes']:,} of {counted(every['pairs'], judged)}"
+    if every["wins"] or every["losses"]:
+        theirs = f"{each['baseline']} {every['baseline_passes']:,}"
+        yield f"{each['arm']} passed {score} and {theirs} ({_p(every)})."
+    else:
+        yield f"Both passed {score}."
+    if fair["pairs"] < every["pairs"]:
+        without = f"Without the {counted(every['pairs'] - fair['pairs'], 'unfair pair')}"
+        if not fair["pairs"]:
+            yield f"{without} none is left, so nobody wins."
+        else:
+            so = ", so nobody wins" if direction(every) and not each["winner"] else ""
+            yield f"{without} it is {fair['passes']:,} to {fair['baseline_passes']:,} ({_p(fair)}){so}."
+    if needed := each["tasks_needed"]:
+        gap = "a gap of this size" if every["difference"] else f"a gap of {100 * ASSUMED_GAP:.0f} points"
+        yield f"It would take about {round(needed, 2 - len(str(needed))):,} tasks to show {gap}."
+
+
+def _p(test: Json) -> str:
+    value = p_value(test["p_corrected"])
+    name = "p" if test["p"] == test["p_corrected"] else "corrected p"
+    return f"{name} < {value[1:]}" if value.startswith("<") else f"{name} = {value}"
+
+
+def _spending(each: Json) -> Iterator[str]:
+    tokens, cost = each["token_ratio"], each["cost_ratio"]
+    if tokens["of_means"] is not None:
+        bounds = tokens["interval"]
+        reach = f"95% interval {interval(bounds)}" if bounds else "too few for an interval"
+        cheaper = f"{each['cheaper']} is cheaper" if each["cheaper"] else "neither is shown to be cheaper"
+        used = f"{each['arm']} used {times(tokens['of_means'])} the tokens"
+        cheaper += " in tokens" * bool(cost["pairs"])
+        yield f"{used} ({counted(tokens['pairs'], 'pair')}, {reach}): {cheaper}."
+    elif each["token_ratio_with_excluded"]:
+        yield "No pair is left for a token ratio."
+    if cost["of_means"] is not None:
+        reach = f" (95% interval {interval(cost['interval'])})" if cost["interval"] else ""
+        yield f"In dollars, {each['arm']} cost {times(cost['of_means'])} as much{reach}."
+
+
+def _left_out(each: Json) -> Iterator[str]:
+    if excluded := each["excluded"]:
+        yield f"Left out of the ratio: {_by_reason(excluded)}."
+    if (counting := each["token_ratio_with_excluded"]) and counting["of_means"] is not None:
+        them = "it" if counting["pairs"] - each["token_pairs"] == 1 else "them"
+        yield (
+            f"Counting {them} would give {times(counting['of_means'])}, "
+            f"or {times(counting['mean_of_ratios'])} as a mean of ratios."
+        )
+    if (unjudged := each["unjudged"]) and each["success"]["pairs"]:
+        yield f"No verdict, so neither a loss nor a tie: {_tasks(unjudged)}."
+
+
+def _by_reason(rows: Sequence[Json]) -> str:
+    reasons: dict[str, list[Json]] = {}
+    for row in rows:
+        reasons.setdefault(row["reason"], []).append(row)
+    groups = sorted(reasons.items(), key=lambda group: -len(group[1]))
+    shown = [f"{_tasks(group)} ({one_line(reason, 120)})" for reason, group in groups[:MOST_REASONS]]
+    rest = sum(len(group) for _, group in groups[MOST_REASONS:])
+    return "; ".join(shown) + f"; and {counted(rest, 'more pair')}" * bool(rest)
+
+
+def _tasks(rows: Sequence[Json]) -> str:
+    tasks = list(dict.fromkeys(row["task"] for row in rows))
+    names = listed([one_line(task, 40) for task in tasks[:4]] + tasks[4:], 3 if len(tasks) > 4 else 4)
+    return names if len(tasks) == len(rows) else f"{counted(len(rows), 'pair')} of {names}"
+
+
+def _spawns(run: Comparison, arm: str) -> Iterator[str]:
+    figures = run.arms[arm]
+    if figures["spawn_attempts"] and figures["workers"] is not None:
+        attempts = counted(figures["spawn_attempts"], "spawn attempt")
+        launched = f"{attempts} launched {counted(figures['workers'], 'worker')}"
+        duplicates = (
+            f", {figures['duplicate_workers']:,} for a job already done"
+            if figures["duplicate_workers"]
+            else ""
+        )
+        returns = f"; the gate answered {figures['gate_returns']:,}" if figures["gate_returns"] else ""
+        yield f"{launched}{duplicates}{returns}."
+
+
+def _changes(before_after: Json) -> Iterator[Paragraph]:
+    first, last = before_after["runs"][0]["name"], before_after["runs"][-1]["name"]
+    for change in before_after["changes"]:
+        old, new = change["before"], change["after"]
+        sentences = [each[:1].upper() + each[1:] for each in _contrast(change)]
+        if len(fixes := change["fixes_changed"]) > 1:
+            sentences.append(f"{len(fixes)} fixes changed at once; run --ablate tells them apart.")
+        if change["mismatches"]:
+            sentences.append(f"The runs also differ: {one_line(listed(change['mismatches'], 2))}.")
+        yield Paragraph(f"{new} after ({last}) against {old} before ({first})", sentences)
+
+
+def _ablation(ablation: Json) -> Iterator[str]:
+    for row in ablation["fixes"]:
+        alone = row["alone"]
+        if row["fix"] == "gate" and alone and (duplicates := alone["duplicate_workers"]):
+            tokens = alone["token_ratio"]["of_means"]
+            spent = f", for {times(tokens)} the tokens" if tokens else ""
+            yield (
+                f"With the gate alone there are {counted(duplicates['arm'], 'duplicate worker')}, "
+                f"against {duplicates['baseline']:,} with no fix{spent}."
+            )
+    covers = {row["fix"]: row["covered_by"] for row in ablation["fixes"]}
+    for fix, others in covers.items():
+        for other in others:
+            if fix in covers[other] and list(covers).index(fix) < list(covers).index(other):
+                yield f"{fix} and {other} cover for each other: each helps alone, and neither is missed."
+    for label, verb in {
+        "needed": "Missed when left out",
+        "harmful": "Harmful",
+        "no_effect": "No effect seen",
+    }.items():
+        if fixes := [row["fix"] for row in ablation["fixes"] if row["label"] == label]:
+            yield f"{verb}: {listed(fixes, len(fixes))}."

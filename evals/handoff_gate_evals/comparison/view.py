@@ -1,0 +1,67 @@
+"""What the terminal, the JSON and the page are all made from."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from handoff_gate_evals.comparison import verdict
+from handoff_gate_evals.comparison.before_after import before_after
+from handoff_gate_evals.comparison.comparison import Comparison, compare
+from handoff_gate_evals.comparison.episodes import Json, known
+from handoff_gate_evals.comparison.sources import Source, combined, distinctly_named, read_sources
+from handoff_gate_evals.delegation.section import DelegationSection, delegation_section, without_pool
+from handoff_gate_evals.display import counted, listed, one_line
+from handoff_gate_evals.errors import InputError
+
+
+@dataclass(frozen=True, kw_only=True)
+class View:
+    title: str
+    size: str
+    notes: list[str]
+    headline: list[str]
+    paragraphs: list[verdict.Paragraph]
+    run: Comparison
+    """Of several runs, the last."""
+    before_after: Json | None
+    delegation: DelegationSection
+
+
+def view_of(paths: Sequence[Path], baseline: str | None) -> View:
+    given = read_sources(paths)
+    sources = distinctly_named(combined(given))
+    _require_arm(baseline, sources[-1])
+    runs = [compare(source, source.choose_baseline(baseline)) for source in sources]
+    run, changes = runs[-1], before_after(runs) if len(runs) > 1 else None
+    studies = [(s.path, s.study_records) for s in given if s.study_records is not None]
+    delegation = delegation_section(studies) if studies else _without_pool(run)
+    sizes = {
+        "task": run.episodes["task"].nunique(),
+        "arm": len(run.source.arms),
+        "episode": len(run.episodes),
+    }
+    notes = [note for source in sources for note in source.notes]
+    return View(
+        title=" → ".join(source.name for source in sources),
+        size=", ".join(counted(count, noun) for noun, count in sizes.items()),
+        notes=list(dict.fromkeys([*notes, *delegation.notes])),
+        headline=verdict.headline(run, changes),
+        paragraphs=verdict.paragraphs(run, changes),
+        run=run,
+        before_after=changes,
+        delegation=delegation,
+    )
+
+
+def _require_arm(baseline: str | None, source: Source) -> None:
+    if baseline is not None and baseline.casefold() not in map(str.casefold, source.arms):
+        raise InputError(
+            f"--baseline '{one_line(baseline, 40)}' is not an arm to compare with in {source.path}; "
+            f"choose from {one_line(listed(source.arms, 10))}."
+        )
+
+
+def _without_pool(run: Comparison) -> DelegationSection:
+    return without_pool(
+        {arm: (run.arms[arm]["tgc"], known(run.by_arm[arm]["workers"].mean())) for arm in run.source.arms}
+    )

@@ -1,0 +1,76 @@
+"""`handoff-gate report`, and the way that `run` shows its result too."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from handoff_gate_evals.comparison.checks import MAIN_CHECKS, parse_checks
+from handoff_gate_evals.display import one_line
+from handoff_gate_harness.cli.common import HtmlOption, JsonFlag, console, note, print_json
+
+if TYPE_CHECKING:
+    from handoff_gate_evals.comparison.report import Report
+
+
+def _known_checks(checks: list[str] | None) -> list[str] | None:
+    parse_checks(checks or ())
+    return checks
+
+
+FailOnOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="CHECK[:ARM]",
+        callback=_known_checks,
+        help=f"Exit 1 on {', '.join(MAIN_CHECKS)} or any kind of finding. May be repeated.",
+    ),
+]
+
+
+def report(
+    sources: Annotated[
+        list[Path],
+        typer.Argument(
+            metavar="RUN_OR_SCORECARD...",
+            help="A run folder, or a CSV, TSV or JSON Lines file. Two show before and after.",
+        ),
+    ],
+    baseline: Annotated[str | None, typer.Option(metavar="ARM", help="The arm to compare with.")] = None,
+    html: HtmlOption = None,
+    csv: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Write the episodes, pairs and findings as CSV.")
+    ] = None,
+    fail_on: FailOnOption = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Say which arm won, what it cost and what was left out."""
+    from handoff_gate_evals.comparison.report import report as make_report
+
+    result = make_report(*sources, baseline=baseline)
+    if csv:
+        result.write_csv(csv)
+        note(f"Tables: {csv}")
+    show(result, as_json=as_json, html=html, fail_on=fail_on)
+
+
+def show(
+    result: "Report", *, as_json: bool, html: Path | None = None, fail_on: list[str] | None = None
+) -> None:
+    """Prints the report, writes its page, and exits 1 if a check fails."""
+    checks = result.check(fail_on or ())
+    if html:
+        result.write_html(html)
+    if as_json:
+        print_json(result.summary | {"fail_on": [check._asdict() for check in checks]})
+    else:
+        result.print(console())
+    if html:
+        note(f"Report: {html}")
+    for check, passed, message in checks:
+        if not passed:
+            note(
+                one_line(f"{check} {'could not be checked' if passed is None else 'failed'}: {message}", 1000)
+            )
+    if any(check.passed is False for check in checks):
+        raise typer.Exit(1)
