@@ -73,7 +73,7 @@ def execute(
         tasks = _checked_tasks(player, selection, models)
         versions = {"task_versions": {task.id: task.version or "" for task in tasks}}
         store.require_same(versions)
-        manifest = store.manifest or _manifest(cohort, plan, settings | versions, suite.notes, tasks)
+        manifest = store.manifest or _manifest(cohort, plan, settings | versions, suite, tasks)
 
         async def play_all() -> None:
             async with AsyncExitStack() as resources:
@@ -136,7 +136,7 @@ def _fixed(settings: dict[str, Any]) -> dict[str, Any]:
 
 
 def _manifest(
-    cohort: Cohort, plan: Plan, settings: dict[str, Any], notes: Sequence[str], tasks: list[Task]
+    cohort: Cohort, plan: Plan, settings: dict[str, Any], suite: Suite, tasks: list[Task]
 ) -> Manifest:
     return Manifest(
         run_id=f"{cohort.name}-{token_hex(6)}",
@@ -145,9 +145,9 @@ def _manifest(
         baseline=plan.baseline,
         arms=list(plan.arms),
         ablation_of=plan.ablation_of,
-        planned_episodes=plan.count(tasks) if plan.count else None,
+        planned_episodes=plan.count(suite, tasks) if plan.count else None,
         scripted=any(spec.scripted for spec in plan.models),
         cohort=settings,
         versions={"python": python_version(), **{name: version(name) for name in _PACKAGES}},
-        notes=[*notes, *plan.notes],
+        notes=[*suite.notes, *plan.notes],
     )

@@ -13,7 +13,7 @@ from handoff_gate_evals.errors import InputError
 from handoff_gate_evals.power import too_few_tasks
 from handoff_gate_evals.record import FLOOR_ARM
 from handoff_gate_harness.agents import Agent, ArmAgent, DoNothing, Episode
-from handoff_gate_harness.suite import Task
+from handoff_gate_harness.suite import Suite, Task
 
 if TYPE_CHECKING:
     from handoff_gate_harness.runner import Runner
@@ -33,7 +33,7 @@ class Plan:
     notes: Sequence[str] = ()
     settings: Mapping[str, Any] = field(default_factory=dict)
     """Stored with the cohort. A resumed run must have the same."""
-    count: Callable[[list[Task]], int] | None = None
+    count: Callable[[Suite, list[Task]], int] | None = None
     """How many episodes the tasks make."""
     ablation_of: str | None = None
 
@@ -57,7 +57,7 @@ def comparison_plan(cohort: Cohort, *, ablate: bool = False) -> Plan:
         drive=drive,
         baseline=cohort.baseline or next(iter(cohort.arms)),
         settings={"ablate": ablate},
-        count=lambda tasks: len(tasks) * (len(agents) * cohort.repeats + 1),
+        count=lambda _, tasks: len(tasks) * (len(agents) * cohort.repeats + 1),
         ablation_of=source,
     )
 
