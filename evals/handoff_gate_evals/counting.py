@@ -32,35 +32,46 @@ def total(values: Iterable[int | None]) -> int | None:
 
 
 def spawn_counts(analysis: Analysis) -> dict[str, int | None]:
+    spawns = analysis.spawns
+    counts = {name: seen if is_all else None for name, (seen, is_all) in tally_spawns(analysis).items()}
+    sizes = [len(as_text(s.call.args)) for s in spawns if s.outcome == "worker" and s.call.args is not None]
+    return counts | {"handoff_chars": round(sum(sizes) / len(sizes)) if sizes else None}
+
+
+def tally_spawns(analysis: Analysis) -> dict[str, tuple[int, bool]]:
+    """For each count, how many the trace shows, and whether it would show them all."""
     spawns, sees_requests = analysis.spawns, analysis.sees_requests
-    outcomes = Counter(spawn.outcome for spawn in spawns)
-    sees_workers = not outcomes["unknown"] and (sees_requests or bool(analysis.calls))
+    outcomes = [spawn.outcome for spawn in spawns]
+    sees_spans = bool(analysis.calls) and all(call.name for call in analysis.calls)
+    sees_workers = "unknown" not in outcomes and (sees_requests or sees_spans)
     sees_all = sees_workers and sees_requests
     sees_repeats = sees_workers and analysis.sees_repeats
     sees_results = sees_workers and all(spawn.succeeded is not None for spawn in spawns)
-    sizes = [len(as_text(s.call.args)) for s in spawns if s.outcome == "worker" and s.call.args is not None]
+    # Only a span shows a gate's return, so an export that lost spans, or their names, cannot rule one out.
+    sees_gate = sees_workers or (
+        not analysis.tree.orphans and all(node.observation.name for node in analysis.nodes)
+    )
     return {
-        "spawn_attempts": len(spawns) if sees_requests else None,
-        "workers": outcomes["worker"] if sees_workers else None,
-        "gate_returns": outcomes["gate_return"] if sees_workers or not analysis.tree.orphans else None,
-        "refusals": outcomes["refusal"] if sees_all else None,
-        "duplicate_workers": sum(spawn.is_duplicate for spawn in spawns) if sees_repeats else None,
-        "zero_tool_workers": sum(spawn.used_no_tool for spawn in spawns) if sees_results else None,
-        "spawns_without_tools": sum(spawn.lacked_tools for spawn in spawns) if sees_all else None,
-        "wasted_turns": sum(each.wasted for each in analysis.generations)
-        if sees_repeats and all(spawn.call.generation for spawn in spawns if spawn.repeats)
-        else None,
-        "handoff_chars": round(sum(sizes) / len(sizes)) if sizes else None,
+        "spawn_attempts": (len(spawns), sees_requests),
+        "workers": (outcomes.count("worker"), sees_workers),
+        "gate_returns": (outcomes.count("gate_return"), sees_gate),
+        "refusals": (outcomes.count("refusal"), sees_all),
+        "duplicate_workers": (sum(spawn.is_duplicate for spawn in spawns), sees_repeats),
+        "zero_tool_workers": (sum(spawn.used_no_tool for spawn in spawns), sees_results),
+        "spawns_without_tools": (sum(spawn.lacked_tools for spawn in spawns), sees_all),
+        "wasted_turns": (
+            sum(each.wasted for each in analysis.generations),
+            sees_repeats and all(spawn.call.generation for spawn in spawns if spawn.repeats),
+        ),
     }
 
 
 def _tokens(analysis: Analysis) -> dict[str, object]:
     known = [(each.role, each.tokens) for each in analysis.generations if each.tokens]
     holes = len(analysis.generations) - len(known)
-    recorded = sum(node.observation.type == "GENERATION" for node in analysis.tree.nodes)
     counts: dict[str, object] = {
         "generations_without_usage": holes,
-        "double_counted": recorded - len(analysis.generations),
+        "double_counted": sum(copy.model_calls for copy in analysis.copies),
     }
     if holes:
         return counts

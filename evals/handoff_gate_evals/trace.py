@@ -23,6 +23,8 @@ class Observation:
     """Langfuse's usage details, under the provider's own keys."""
     usage_estimated: bool | None = None
     """True when the model reported no usage and the Langfuse server filled in its own guess."""
+    cost: float | None = None
+    """Dollars, as the Langfuse server priced it."""
     input: Any = None
     output: Any = None
     metadata: dict[str, Any] = field(default_factory=dict)

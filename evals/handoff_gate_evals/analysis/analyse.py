@@ -10,6 +10,7 @@ from handoff_gate_evals.analysis.messages import offered_tools
 from handoff_gate_evals.analysis.repeats import mark_repeats
 from handoff_gate_evals.analysis.spawns import HANDOFF_PREFIX, Spawn, find_spawns, is_spawn_tool
 from handoff_gate_evals.analysis.tree import Node, Tree
+from handoff_gate_evals.analysis.usage import read_tokens
 from handoff_gate_evals.trace import Trace
 
 
@@ -29,6 +30,26 @@ class Analysis:
     """False when the trace leaves out model outputs that may hold spawn attempts."""
     sees_repeats: bool
     """False when it leaves out a result or an outcome that decides whether a worker was a duplicate."""
+
+    @property
+    def tokens_outside_generations(self) -> int:
+        """Usage on other types of observation. It sums up model calls, or is no model's, and never counts."""
+        others = (node.observation for node in self.nodes if node.observation.type != "GENERATION")
+        return sum(tokens.total for each in others if each.usage and (tokens := read_tokens(each.usage)))
+
+    def as_copy(self) -> "Analysis":
+        """The analysis of the same trace, once another is known to hold all of its model calls."""
+        return Analysis(
+            trace=self.trace,
+            tree=self.tree,
+            nodes=[],
+            copies=self.tree.roots,
+            generations=[],
+            calls=[],
+            spawns=[],
+            sees_requests=True,
+            sees_repeats=True,
+        )
 
 
 def analyse(trace: Trace, spawn_tools: Collection[str] = ()) -> Analysis:
@@ -83,7 +104,10 @@ def _succeeded(spawn: Spawn) -> bool | None:
 
 def _sees_requests(nodes: list[Node], generations: list[Generation], spawns: list[Spawn]) -> bool:
     if not any(generation.is_blind for generation in generations):
-        return True
+        # A worker that nobody asked for, after a reply in plain text: outputs are masked, or hold no calls.
+        unasked = [spawn.node.index for spawn in spawns if not spawn.call.generation and not spawn.event]
+        texts = (each for each in generations if not each.worker and isinstance(each.observation.output, str))
+        return not unasked or not any(each.node.index < unasked[-1] for each in texts)
     if spawns:
         return all(spawn.event for spawn in spawns)  # a gate leaves a span for every attempt
     # Some libraries put the text on other spans. With text there and no spawn in sight, there was none.

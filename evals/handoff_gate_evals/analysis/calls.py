@@ -1,8 +1,10 @@
 """Tool calls: what a model asked for, joined to the span that ran and the answer that came back."""
 
 import re
+from bisect import bisect_left
 from collections import defaultdict
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any
 
 from handoff_gate_evals.analysis import messages
@@ -10,6 +12,7 @@ from handoff_gate_evals.analysis.generations import Generation
 from handoff_gate_evals.analysis.tree import Node
 from handoff_gate_evals.trace import Observation
 
+_LOOK_BACK = 200  # requests; it keeps the join linear
 _FAILED_STATUSES = ("error", "failed", "failure", "partial", "timeout", "cancelled", "rejected", "incomplete")
 _FAILED_TEXT = re.compile(r"Error\b|No tool named |We cannot invoke subagent |(Model|Tool) call limits? ")
 _UNKNOWN_TOOL = re.compile(r"No tool named '|Error: \S+ is not a valid tool")
@@ -38,6 +41,11 @@ class ToolCall:
     """The tool raised, or answered with an error status."""
 
     @property
+    def position(self) -> int:
+        """The place in the tree where it was asked for."""
+        return (self.generation.node if self.generation else self.node).index
+
+    @property
     def failed(self) -> bool:
         """`is_error`, or an answer that reports a failure."""
         result = self.result
@@ -64,7 +72,7 @@ def find_calls(nodes: list[Node], generations: list[Generation]) -> list[ToolCal
     """Every call, in the order of the requests. Fills each generation's `calls`."""
     by_id: dict[str | None, list[ToolCall]] = defaultdict(list)
     by_name: dict[str, list[ToolCall]] = defaultdict(list)
-    calls = []
+    calls: list[ToolCall] = []
     for generation in generations:
         for identity, name, args in messages.requests(generation.observation.output):
             call = ToolCall(name, identity, args, generation.node, generation)
@@ -82,8 +90,9 @@ def find_calls(nodes: list[Node], generations: list[Generation]) -> list[ToolCal
         elif span.type == "TOOL":
             calls.append(_attach(ToolCall(name, identity, None, node), node))
 
-    _read_answers(nodes, [call for call in calls if call.result is None and call.id])
-    return sorted(calls, key=lambda call: (call.generation.node if call.generation else call.node).index)
+    if unanswered := [call for call in calls if call.result is None and call.id]:
+        _read_answers(nodes, unanswered)
+    return sorted(calls, key=lambda call: call.position)
 
 
 def _span_call_id(span: Observation) -> str | None:
@@ -93,12 +102,16 @@ def _span_call_id(span: Observation) -> str | None:
 
 def _request_for(span: Node, identity: str | None, candidates: list[ToolCall]) -> ToolCall | None:
     """The open request nearest before the span. Some models use one id again and again."""
-    waiting = [call for call in candidates if not call.span and (not identity or call.id in (identity, None))]
-    if len(waiting) == 1 and identity and waiting[0].id:
-        return waiting[0]
+    if len(candidates) == 1 and identity and candidates[0].id == identity:
+        return None if candidates[0].span else candidates[0]
+    stop = bisect_left(candidates, span.index, key=lambda call: call.position)
+    waiting = (
+        call
+        for call in candidates[max(0, stop - _LOOK_BACK) : stop]
+        if not call.span and (not identity or call.id in (identity, None))
+    )
     args = span.observation.input
-    earlier = (call for call in waiting if call.node.index < span.index)
-    return max(earlier, key=lambda call: (call.node.index, call.args == args), default=None)
+    return max(waiting, key=lambda call: (call.position, call.args == args), default=None)
 
 
 def _attach(call: ToolCall, node: Node) -> ToolCall:
@@ -114,16 +127,23 @@ def _attach(call: ToolCall, node: Node) -> ToolCall:
 
 def _read_answers(nodes: list[Node], calls: list[ToolCall]) -> None:
     """A call with no span is still answered, in the next prompt or in the graph's state."""
+    asked = iter(sorted(calls, key=lambda call: call.node.index))
+    upcoming = next(asked, None)
     waiting: dict[str | None, list[ToolCall]] = defaultdict(list)
-    for call in calls:
-        waiting[call.id].append(call)
     # Roots come last: their output is the final state.
-    for node in sorted(nodes, key=lambda node: node.parent is None) if calls else ():
+    roots = [node for node in nodes if not node.parent and node.children]
+    for node in chain((node for node in nodes if node.parent or not node.children), roots):
+        while upcoming and (upcoming.node.index < node.index or (node.children and not node.parent)):
+            waiting[upcoming.id].append(upcoming)
+            upcoming = next(asked, None)
+        if not waiting:
+            continue
         seen = node.observation
         for identity, answer in messages.latest_answers(
             seen.input if seen.type == "GENERATION" else seen.output
         ):
-            asked = [call for call in waiting.get(identity, ()) if call.node.index < node.stop]
-            if asked and not (seen.type == "GENERATION" and asked[0].node is node):
-                asked[0].result, asked[0].is_error = answer.content, asked[0].is_error or answer.is_error
-                waiting[identity].remove(asked[0])
+            if identity in waiting:
+                call = waiting[identity].pop()
+                call.result, call.is_error = answer.content, call.is_error or answer.is_error
+                if not waiting[identity]:
+                    del waiting[identity]

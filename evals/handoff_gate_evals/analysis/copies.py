@@ -11,20 +11,32 @@ def find_copies(tree: Tree) -> list[Node]:
     The second handler's root lands under, or beside, the first handler's span for the same run.
     Equal calls alone prove nothing: an app may sample one prompt several times at once.
     """
-    copies: list[Node] = []
-    for node in tree.nodes:
-        if not node.children or (copies and any(copy.holds(node) for copy in copies)):
+    copies: set[Node] = set()
+    index = 0
+    while index < len(tree.nodes):
+        node = tree.nodes[index]
+        if node in copies or not node.model_calls:
+            index = node.stop
             continue
+        index += 1
         earlier = None
         for child in node.children:
-            if _repeats_parent(tree, child, node) or (earlier and _repeats_sibling(tree, child, earlier)):
-                copies.append(child)
-            earlier = child
-    return copies
+            if child.model_calls:
+                if _repeats_parent(tree, child, node) or (earlier and _repeats_sibling(tree, child, earlier)):
+                    copies.add(child)
+                earlier = child
+    return sorted(copies, key=lambda node: node.index)
+
+
+def graph_task(observation: Observation) -> str | None:
+    """The id of the LangGraph task that made it, which is the same for every handler."""
+    task = observation.metadata.get("langgraph_checkpoint_ns")
+    return task if isinstance(task, str) else None
 
 
 def _repeats_parent(tree: Tree, child: Node, parent: Node) -> bool:
-    if not _alike(child.observation, parent.observation):
+    others = parent.model_calls - child.model_calls
+    if not 0 < others <= child.model_calls or not _alike(child.observation, parent.observation):
         return False
     outside = tree.nodes[parent.index : child.index] + tree.nodes[child.stop : parent.stop]
     inside = tree.under(child)
@@ -37,10 +49,10 @@ def _repeats_parent(tree: Tree, child: Node, parent: Node) -> bool:
 
 def _repeats_sibling(tree: Tree, node: Node, earlier: Node) -> bool:
     one, other = node.observation, earlier.observation
-    if not _alike(one, other) or not _overlap(one, other) or one.type == "TOOL":
+    task = graph_task(one)
+    if task != graph_task(other) or not (task or one.type == "GENERATION"):
         return False
-    task = one.metadata.get("langgraph_checkpoint_ns")
-    if task != other.metadata.get("langgraph_checkpoint_ns") or not (task or one.type == "GENERATION"):
+    if not _alike(one, other) or not _overlap(one, other) or one.type == "TOOL":
         return False
     generations = _generations(tree.under(node))
     has_call_id = any(request.id for each in generations for request in requests(each.output))

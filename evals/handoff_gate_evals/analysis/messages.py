@@ -1,5 +1,7 @@
 """Reading model messages, in the shapes that LangChain, OpenAI, Anthropic, Gemini and OTel give them."""
 
+import re
+import reprlib
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -7,6 +9,7 @@ import orjson
 
 _CALL_TYPES = ("tool_call", "tool_use", "function_call", "tool-call", "invalid_tool_call")
 _CALL_LISTS = ("tool_calls", "toolCalls", "invalid_tool_calls")
+_ESCAPE = re.compile(r"\\\\|\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f]..)", re.IGNORECASE)
 _WRAPPERS = ("additional_kwargs", "kwargs", "choices", "candidates", "message", "output", "content", "parts")
 
 
@@ -21,11 +24,21 @@ class Answer(NamedTuple):
     is_error: bool
 
 
+def loads(text: str) -> Any:
+    """Also takes half an emoji, which JavaScript leaves where it cuts a string."""
+    try:
+        return orjson.loads(text)
+    except orjson.JSONDecodeError as error:
+        if "surrogate" not in error.msg:
+            raise
+    return orjson.loads(_ESCAPE.sub(lambda found: "\ufffd" if found[1] else found[0], text))
+
+
 def decoded(value: Any) -> Any:
     """The object or list that a JSON text holds. Any other value is returned as it is."""
     if isinstance(value, str) and value.startswith(("{", "[")):
         try:
-            return orjson.loads(value)
+            return loads(value)
         except orjson.JSONDecodeError:
             pass
     return value
@@ -34,7 +47,10 @@ def decoded(value: Any) -> Any:
 def as_text(value: Any) -> str:
     if value is None or isinstance(value, str):
         return value or ""
-    return orjson.dumps(value, default=str, option=orjson.OPT_NON_STR_KEYS).decode()
+    try:
+        return orjson.dumps(value, default=str, option=orjson.OPT_NON_STR_KEYS).decode()
+    except orjson.JSONEncodeError:  # nested too deeply
+        return reprlib.repr(value)
 
 
 def call_id(value: Any) -> str | None:

@@ -21,12 +21,8 @@ def mark_repeats(spawns: list[Spawn], generations: list[Generation]) -> bool:
     first: dict[Hashable, Spawn] = {}
     certain = True
     for spawn in spawns:
-        caller = (
-            next((s for s in spawns if s is not spawn and any(r.holds(spawn.node) for r in s.roots)), None)
-            if not spawn.call.generation
-            else spawn.call.generation.worker
-        )
-        job = (caller, _run(spawn.node), turns.get(spawn.call.generation), spawn.call.name, _kind(spawn))
+        turn = turns.get(spawn.call.generation, 0)
+        job = (spawn.caller, _run(spawn.node), turn, spawn.call.name, _kind(spawn))
         if earlier := first.get(job):
             # The gate returns only a success, so its return also vouches for the result.
             if earlier.succeeded or spawn.outcome == "gate_return":

@@ -1,9 +1,11 @@
 """Spawn attempts, and what came of each."""
 
 import re
-from collections import defaultdict
+from bisect import bisect_left
+from collections import defaultdict, deque
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Literal
 
 from handoff_gate_evals.analysis.calls import ToolCall
@@ -40,6 +42,8 @@ class Spawn:
     outcome: Outcome = "unknown"
     roots: list[Node] = field(default_factory=list, repr=False)
     """The spans that hold the worker's own work."""
+    caller: "Spawn | None" = field(default=None, repr=False)
+    """The spawn whose worker made this attempt."""
     generations: list[Generation] = field(default_factory=list, repr=False)
     """The worker's model calls, with those of any workers under it."""
     succeeded: bool | None = False
@@ -99,21 +103,57 @@ def find_spawns(
     _join_events(spawns, events)
 
     traced = {call.name for call in calls if call.span}
-    by_name: dict[str, list[Node]] = defaultdict(list)
-    if any(spawn.call.name.startswith(HANDOFF_PREFIX) for spawn in spawns):
-        for node in nodes:
-            by_name[_plain(node.observation.name)].append(node)
+    elsewhere = _Elsewhere(tree, nodes, spawns)
+    last_pause = max((node.index for node in nodes if _shows_pause(node)), default=-1)
+    owners: dict[Node, Spawn] = {}
     attempts: list[Spawn] = []
     for spawn in spawns:
-        verdict = GATE_EVENTS[spawn.event.observation.name] if spawn.event else None
-        if _hands_back(spawn, attempts) or _is_paused(spawn, tree):
+        spawn.caller = _caller(spawn, owners)
+        if _hands_back(spawn) or _is_paused(spawn.call, last_pause):
             continue
+        verdict = GATE_EVENTS[spawn.event.observation.name] if spawn.event else None
         if verdict in (None, "worker"):
-            spawn.roots = _worker_roots(spawn, tree, by_name)
+            spawn.roots = _worker_roots(spawn, elsewhere)
+            owners.update(dict.fromkeys(spawn.roots, spawn))
             verdict = _outcome(spawn, tree, traced)
         spawn.outcome = verdict or "unknown"
         attempts.append(spawn)
     return attempts
+
+
+class _Elsewhere:
+    """Finds the workers that are not under their tool's span."""
+
+    def __init__(self, tree: Tree, nodes: list[Node], spawns: list[Spawn]) -> None:
+        self._by_call: dict[str | None, list[Node]] = defaultdict(list)
+        for orphan in tree.orphans:
+            self._by_call[call_id(orphan.observation.metadata.get("lc_tool_call_id"))].append(orphan)
+        self._by_name: dict[str, list[Node]] = defaultdict(list)
+        if any(spawn.call.name.startswith(HANDOFF_PREFIX) for spawn in spawns):
+            for node in nodes:
+                self._by_name[_plain(node.observation.name)].append(node)
+        self._taken: dict[str, Node] = {}
+
+    def orphans_of(self, call: ToolCall) -> list[Node]:
+        """Spans that lost their parent, and still name the call that they ran for."""
+        found = self._by_call.pop(call.id, []) if call.id else []
+        return found if any(node.model_calls for node in found) else []
+
+    def node_after(self, call: ToolCall) -> list[Node]:
+        """A handoff tool only routes; its worker is the next node of that name."""
+        name = _plain(call.name.removeprefix(HANDOFF_PREFIX))
+        named, taken = self._by_name[name], self._taken.get(name)
+        start = max(call.node.index + 1, taken.stop if taken else 0)
+        place = bisect_left(named, start, key=lambda node: node.index)
+        if call.failed or place == len(named):
+            return []
+        self._taken[name] = named[place]
+        return [named[place]]
+
+
+def _caller(spawn: Spawn, owners: dict[Node, Spawn]) -> Spawn | None:
+    node = spawn.call.generation.node if spawn.call.generation else spawn.node
+    return next((owners[above] for above in (node, *node.ancestors()) if above in owners), None)
 
 
 def _is_known_spawn(call: ToolCall) -> bool:
@@ -123,71 +163,70 @@ def _is_known_spawn(call: ToolCall) -> bool:
 
 
 def _join_events(spawns: list[Spawn], events: list[Node]) -> None:
-    by_id: dict[str | None, list[Spawn]] = defaultdict(list)
+    by_id: dict[str | None, deque[Spawn]] = defaultdict(deque)
+    by_parent: dict[Node | None, deque[Spawn]] = defaultdict(deque)
     for spawn in spawns:
-        by_id[spawn.call.id].append(spawn)
+        if spawn.call.id or not spawn.call.span:
+            by_id[spawn.call.id].append(spawn)
+        if spawn.call.span:
+            for above in islice(spawn.call.span.ancestors(), 2):  # the gate's span may hold the tool's
+                by_parent[above].append(spawn)
     for event in events:
         metadata = event.observation.metadata
         identity = call_id(metadata.get("tool_call_id"))
-        if identity and identity in by_id:
+        is_known = bool(identity) and identity in by_id
+        if is_known:
             fitting = by_id[identity]
         elif GATE_EVENTS[event.observation.name] == "worker":  # an export without metadata or outputs
-            fitting = [s for s in spawns if s.call.span and event.parent and event.parent.holds(s.call.span)]
+            fitting = by_parent[event] or by_parent[event.parent]
         else:
-            fitting = [s for s in by_id[None] if not s.call.span and s.node.index < event.index]
-        if spawn := next((spawn for spawn in fitting if not spawn.event), None):
-            spawn.event = event
-        elif not (identity and fitting):  # a resumed call is decided again, and is still one attempt
+            fitting = by_id[None]
+        while fitting and fitting[0].event:
+            fitting.popleft()
+        if fitting:
+            fitting.popleft().event = event
+        elif not is_known:  # a resumed call is decided again, and is still one attempt
             spawns.append(Spawn(ToolCall(str(metadata.get("tool", "")), identity, None, event), event))
-    spawns.sort(key=lambda spawn: (spawn.call.generation or spawn.call).node.index)
+    spawns.sort(key=lambda spawn: spawn.call.position)
 
 
 def _plain(name: str) -> str:
     return re.sub(r"\W+", "_", name.strip().lower())
 
 
-def _hands_back(spawn: Spawn, earlier: list[Spawn]) -> bool:
+def _hands_back(spawn: Spawn) -> bool:
     """A swarm's agent returns control with the same kind of tool that gave it control."""
     if not spawn.call.name.startswith(HANDOFF_PREFIX):
         return False
-    target = _plain(spawn.call.name.removeprefix(HANDOFF_PREFIX))
-    node = spawn.node
-    for caller in reversed(earlier):
-        if any(root.holds(node) for root in caller.roots):
-            node = caller.node
-            if any(_plain(ancestor.observation.name) == target for ancestor in node.ancestors()):
-                return True
+    target, caller = _plain(spawn.call.name.removeprefix(HANDOFF_PREFIX)), spawn.caller
+    while caller:
+        if any(_plain(above.observation.name) == target for above in caller.node.ancestors()):
+            return True
+        caller = caller.caller
     return False
 
 
-def _is_paused(spawn: Spawn, tree: Tree) -> bool:
+def _is_paused(call: ToolCall, last_pause: int) -> bool:
     """A call that waits for a human is counted in the trace that resumes it."""
-    if spawn.call.result is not None:
-        return False
-    later = tree.nodes[spawn.call.node.index :][-50:]
-    return any((node.observation.status_message or "").startswith("(Interrupt(") for node in later)
+    return call.result is None and (_shows_pause(call.span) if call.span else last_pause >= call.position)
 
 
-def _worker_roots(spawn: Spawn, tree: Tree, by_name: dict[str, list[Node]]) -> list[Node]:
+def _shows_pause(node: Node) -> bool:
+    return (node.observation.status_message or "").startswith("(Interrupt(")
+
+
+def _worker_roots(spawn: Spawn, elsewhere: _Elsewhere) -> list[Node]:
     call, span = spawn.call, spawn.call.span
-    if span and _has_generation(tree, span):
+    if orphans := elsewhere.orphans_of(call):
+        return [span, *orphans] if span and span not in orphans else orphans
+    if span and span.model_calls:
         return [span]
-    if call.name.startswith(HANDOFF_PREFIX):  # the tool only routes; the worker is a later node
-        named = by_name[_plain(call.name.removeprefix(HANDOFF_PREFIX))]
-        root = next((node for node in named if node.index > call.node.index), None)
-        if root is None or call.failed:
-            return []
-        named[:] = [node for node in named if not root.holds(node)]
-        return [root]
-    if span and span.parent:  # run in a thread with the tool's config, a worker lands beside the tool
-        return [
-            node
-            for node in span.parent.children
-            if _ran_for(node, call, span) and _has_generation(tree, node)
-        ]
-    if spawn.event and _has_generation(tree, spawn.event):
-        return [spawn.event]
-    return []
+    if call.name.startswith(HANDOFF_PREFIX):
+        return elsewhere.node_after(call)
+    if span and span.parent and span.parent.model_calls:
+        # Run in a thread with the tool's config, a worker lands beside the tool.
+        return [node for node in span.parent.children if node.model_calls and _ran_for(node, call, span)]
+    return [spawn.event] if spawn.event and spawn.event.model_calls else []
 
 
 def _ran_for(node: Node, call: ToolCall, span: Node) -> bool:
@@ -197,10 +236,6 @@ def _ran_for(node: Node, call: ToolCall, span: Node) -> bool:
     if identity := sibling.metadata.get("lc_tool_call_id"):
         return bool(identity == call.id)
     return (tool.start or 0) <= (sibling.start or 0) < (sibling.end or 0) <= (tool.end or 0)
-
-
-def _has_generation(tree: Tree, node: Node) -> bool:
-    return any(each.observation.type == "GENERATION" for each in tree.under(node))
 
 
 def _outcome(spawn: Spawn, tree: Tree, traced: set[str]) -> Outcome:

@@ -18,6 +18,8 @@ class Node:
     index: int = -1
     """The place in `Tree.nodes`. The node and its descendants are `nodes[index:stop]`."""
     stop: int = -1
+    model_calls: int = 0
+    """The generations among the node and its descendants."""
 
     def holds(self, other: "Node") -> bool:
         """Whether `other` is this node or one of its descendants."""
@@ -67,15 +69,19 @@ class Tree:
             )
         node.depth, node.index = depth, len(self.nodes)
         self.nodes.append(node)
+        node.model_calls = int(node.observation.type == "GENERATION")
         for child in node.children:
             self._number(child, depth + 1, trace)
+            node.model_calls += child.model_calls
         node.stop = len(self.nodes)
 
 
-def _start_order(observation: Observation) -> tuple[float, bool, float, str]:
-    # Exports round to a millisecond, so a model call can tie with the tool call that it asked for.
-    start = observation.start or 0.0
-    return start, observation.type != "GENERATION", observation.end or start, observation.id
+def _start_order(observation: Observation) -> tuple[float, int, bool, float, str]:
+    # Exports round to a millisecond, and spreadsheets to a minute, so siblings often tie.
+    start, step = observation.start or 0.0, observation.metadata.get("langgraph_step")
+    if type(step) is not int:
+        step = int(step) if isinstance(step, str) and step.isdecimal() and len(step) < 10 else 0
+    return start, step, observation.type != "GENERATION", observation.end or start, observation.id
 
 
 def _is_app_root(observation: Observation, trace: Trace) -> bool:

@@ -54,12 +54,7 @@ class Client:
     @classmethod
     def from_env(cls, **options: Any) -> Self:
         """Reads the variables that the Langfuse SDK reads."""
-        public_key, secret_key = (os.environ.get(name, "").strip() for name in _KEYS)
-        if not public_key or not secret_key:
-            raise InputError(
-                f"No Langfuse server is set up; set {' and '.join(_KEYS)} (and LANGFUSE_BASE_URL, outside "
-                "the EU cloud). Reviewing an export file needs no server."
-            )
+        public_key, secret_key = keys_from_env()
         base_url = os.environ.get("LANGFUSE_BASE_URL") or os.environ.get("LANGFUSE_HOST") or CLOUD
         return cls(base_url, public_key, secret_key, **options)
 
@@ -113,7 +108,7 @@ class Client:
         except httpx.RequestError as error:
             cause = one_line(str(error) or type(error).__name__)
             raise LangfuseError(
-                f"Cannot get an answer from {self.address} ({cause}); check LANGFUSE_BASE_URL and the network."
+                f"No answer from {self.address} ({cause}); check LANGFUSE_BASE_URL and the network."
             ) from None
         content, status = response.content, response.status_code
         for key in self._keys:
@@ -143,6 +138,16 @@ class Client:
             f"{self.address} sent a reply that is cut short or is not Langfuse's; check LANGFUSE_BASE_URL.",
             status,
         )
+
+
+def keys_from_env() -> tuple[str, str]:
+    public_key, secret_key = (os.environ.get(name, "").strip() for name in _KEYS)
+    if not public_key or not secret_key:
+        raise InputError(
+            f"No Langfuse server is set up; set {' and '.join(_KEYS)} (and LANGFUSE_BASE_URL, outside "
+            "the EU cloud). Reviewing an export file needs no server."
+        )
+    return public_key, secret_key
 
 
 def _checked_url(base_url: str) -> httpx.URL:

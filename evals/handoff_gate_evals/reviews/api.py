@@ -1,0 +1,88 @@
+"""The `review` function."""
+
+import math
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from datetime import datetime
+from os import PathLike
+from pathlib import Path
+
+from handoff_gate_evals.display import listed
+from handoff_gate_evals.errors import InputError
+from handoff_gate_evals.langfuse.client import Client
+from handoff_gate_evals.langfuse.times import DAY
+from handoff_gate_evals.reviews.files import FileSource, Found
+from handoff_gate_evals.reviews.result import Review
+from handoff_gate_evals.reviews.selection import Selection, moment
+from handoff_gate_evals.reviews.server import ServerSource
+from handoff_gate_evals.reviews.traces import review_traces
+
+
+def review(
+    *sources: str | PathLike[str],
+    spawn_tools: Iterable[str] = (),
+    traces: Iterable[str] = (),
+    session: str | None = None,
+    tags: Iterable[str] = (),
+    since: str | datetime | None = None,
+    until: str | datetime | None = None,
+    limit: int = 1000,
+    wait: float = 0,
+    progress: Callable[[str], None] | None = None,
+) -> Review:
+    """Counts the workers that really ran in Langfuse traces, and what was wasted.
+
+    Args:
+        sources: Export files, folders of them, and run folders. With none, the server named by `LANGFUSE_*`.
+        spawn_tools: Tools that launch a worker, besides the known ones.
+        traces: Only the traces with these ids.
+        session: Only the traces of this session.
+        tags: Only the traces that have all of these tags.
+        since: Only traces with activity from then on: a time, ISO 8601 text, or an age such as `"7d"`.
+        until: Only traces with activity before then.
+        limit: The most traces to read from a server, the newest first.
+        wait: Seconds to wait for a server to take in traces that were only just sent.
+        progress: Is given a line now and then, while a server is read.
+
+    Raises:
+        InputError: A file or an option cannot be used, or no trace matches.
+        LangfuseError: The server cannot be reached, or refuses.
+    """
+    if limit < 1 or not 0 <= wait < math.inf:
+        raise InputError(f"--limit must be 1 or more and --wait 0 or more; they are {limit} and {wait:g}.")
+    selection = Selection(
+        trace_ids=frozenset(_names(traces)),
+        session=session or None,
+        tags=_names(tags),
+        since=moment(since, "--since"),
+        until=moment(until, "--until"),
+    )
+    tools = frozenset(_names(spawn_tools))
+    if sources:
+        files = FileSource([Path(source) for source in sources])
+        chosen = (found for found in files.traces() if selection.matches(found.trace))
+        return _review(chosen, tools, selection, files.notes)
+
+    with Client.from_env(progress=progress) as client:
+        notes = []
+        if selection == Selection():
+            selection = replace(selection, since=time.time() - DAY)
+            notes.append("These are the last 24 hours; --since, --trace, --session or --tag chooses others.")
+        server = ServerSource(client, selection, limit, notes)
+        # The server has applied every condition, unless it was asked for ids.
+        fetched = (each for each in server.traces(wait) if not selection.trace_ids or selection.matches(each))
+        return _review(map(Found, fetched), tools, selection, notes)
+
+
+def _review(found: Iterable[Found], tools: frozenset[str], selection: Selection, notes: list[str]) -> Review:
+    traces, detailed = review_traces(found, tools)
+    missing = selection.trace_ids - {trace.id for trace in traces}
+    if missing or not traces:
+        which = f"with the id {listed(sorted(missing))} " if missing else ""
+        raise InputError(f"No trace {which}matches; check --trace, --session, --tag, --since and --until.")
+    return Review(traces, detailed, notes)
+
+
+def _names(given: Iterable[str]) -> tuple[str, ...]:
+    return (given,) if isinstance(given, str) else tuple(given)

@@ -1,0 +1,134 @@
+"""The figures of a review, for one trace or for many."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field, fields
+from operator import attrgetter
+from typing import Any
+
+from handoff_gate_evals.analysis import Analysis, Generation
+from handoff_gate_evals.counting import tally_spawns
+
+_SPAWN_COUNTS = (
+    "spawn_attempts",
+    "workers",
+    "gate_returns",
+    "refusals",
+    "duplicate_workers",
+    "zero_tool_workers",
+    "wasted_turns",
+)
+
+
+@dataclass(slots=True, kw_only=True)
+class Counts:
+    """What the traces show. A figure named in `partial` may truly be higher, and is reported as unknown."""
+
+    traces: int = 0
+    observations: int = 0
+    generations: int = 0
+    tokens: int = 0
+    """Over the generations that have usage."""
+    generations_without_usage: int = 0
+    estimated_tokens: int = 0
+    tokens_outside_generations: int = 0
+    double_counted: int = 0
+    orphaned_spans: int = 0
+    cost: float = 0
+    spawn_attempts: int = 0
+    workers: int = 0
+    gate_returns: int = 0
+    refusals: int = 0
+    duplicate_workers: int = 0
+    zero_tool_workers: int = 0
+    wasted_turns: int = 0
+    duplicate_worker_tokens: int = 0
+    wasted_turn_tokens: int = 0
+    wasted_cost: float = 0
+    tokens_by_role: dict[str, int] = field(default_factory=dict)
+    partial: tuple[str, ...] = ()
+
+    @property
+    def wasted_tokens(self) -> int:
+        return self.duplicate_worker_tokens + self.wasted_turn_tokens
+
+    def known(self, name: str) -> Any:
+        """The figure, or None when the traces cannot tell."""
+        return None if name in self._unknown() else getattr(self, name)
+
+    def as_dict(self) -> dict[str, Any]:
+        figures = dict(zip(_FIGURES, attrgetter(*_FIGURES)(self), strict=True))
+        return figures | dict.fromkeys(self._unknown())
+
+    def at_least(self) -> dict[str, float]:
+        return {name: getattr(self, name) for name in _NUMBERS if name in self.partial}
+
+    def _unknown(self) -> tuple[str, ...]:
+        has_usage = self.generations > self.generations_without_usage
+        is_empty = not self.generations and (self.double_counted or not self.observations)
+        return self.partial if has_usage or is_empty else (*self.partial, "tokens", "tokens_by_role", "cost")
+
+
+_NUMBERS = [each.name for each in fields(Counts) if each.type in (int, float)]
+_FIGURES = [*_NUMBERS, "tokens_by_role"]
+
+
+def added(parts: list[Counts]) -> Counts:
+    by_role: Counter[str] = Counter()
+    for part in parts:
+        by_role.update(part.tokens_by_role)
+    sums: dict[str, Any] = {name: round(sum(map(attrgetter(name), parts)), 9) for name in _NUMBERS}
+    partial = tuple(sorted({name for part in parts for name in part.partial}))
+    return Counts(**sums, tokens_by_role=dict(sorted(by_role.items())), partial=partial)
+
+
+def counts_of(analysis: Analysis) -> Counts:
+    generations, tally = analysis.generations, tally_spawns(analysis)
+    counts = Counts(
+        traces=1,
+        observations=len(analysis.tree.nodes),
+        generations=len(generations),
+        double_counted=sum(copy.model_calls for copy in analysis.copies),
+        orphaned_spans=len(analysis.tree.orphans),
+        tokens_outside_generations=analysis.tokens_outside_generations,
+    )
+    for name in _SPAWN_COUNTS:
+        setattr(counts, name, tally[name][0])
+    for each in generations:
+        if each.tokens is None:
+            counts.generations_without_usage += 1
+            continue
+        counts.tokens += each.tokens.total
+        counts.tokens_by_role[each.role] = counts.tokens_by_role.get(each.role, 0) + each.tokens.total
+        if each.observation.usage_estimated:
+            counts.estimated_tokens += each.tokens.total
+
+    duplicates = [spawn for spawn in analysis.spawns if spawn.is_duplicate]
+    repeated = dict.fromkeys(each for spawn in duplicates for each in spawn.generations)
+    turns = [each for each in generations if each.wasted and each not in repeated]
+    counts.duplicate_worker_tokens, counts.wasted_turn_tokens = _tokens(repeated), _tokens(turns)
+    counts.cost, is_priced = _cost(generations)
+    counts.wasted_cost, is_waste_priced = _cost([*repeated, *turns])
+
+    is_whole = {name: tally[name][1] for name in _SPAWN_COUNTS}
+    sees_duplicates = is_whole["duplicate_workers"] and all(spawn.generations for spawn in duplicates)
+    is_whole |= {
+        "cost": is_priced,
+        "duplicate_worker_tokens": sees_duplicates and all(each.tokens for each in repeated),
+        "wasted_turn_tokens": is_whole["wasted_turns"] and all(each.tokens for each in turns),
+        "wasted_cost": sees_duplicates and is_whole["wasted_turns"] and is_waste_priced,
+        # Without its parent, a worker's model call may pass for the planner's.
+        "tokens_by_role": is_whole["workers"] or not analysis.tree.orphans,
+    }
+    counts.partial = tuple([name for name, whole in is_whole.items() if not whole])
+    return counts
+
+
+def _tokens(generations: Iterable[Generation]) -> int:
+    return sum(each.tokens.total for each in generations if each.tokens)
+
+
+def _cost(generations: list[Generation]) -> tuple[float, bool]:
+    """The dollars, and whether every model call that used tokens has a price."""
+    costs = [each.observation.cost for each in generations if not each.tokens or each.tokens.total]
+    return round(sum(filter(None, costs)), 9), None not in costs

@@ -1,0 +1,97 @@
+"""The traces in files, folders and run folders."""
+
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from handoff_gate_evals.display import counted, listed
+from handoff_gate_evals.errors import InputError
+from handoff_gate_evals.langfuse.exports import read_export, starts_with
+from handoff_gate_evals.langfuse.spool import Spool
+from handoff_gate_evals.record import EpisodeRecord
+from handoff_gate_evals.run_folder import MANIFEST, read_manifest, read_record
+from handoff_gate_evals.trace import Trace
+from handoff_gate_evals.trace_file import read_trace
+
+SCRIPTED = "A scripted model made these traces: they show the mechanism, not a model's ability."
+_SUFFIXES = (".json", ".jsonl", ".ndjson", ".csv", ".tsv", ".parquet", ".gz")
+_OUR_TRACE = b'{"schema_version":'
+
+
+class Found(NamedTuple):
+    trace: Trace
+    episode: EpisodeRecord | None = None
+
+
+class FileSource:
+    """A trace may be spread over several files, and a row may be in more than one."""
+
+    def __init__(self, paths: Sequence[Path]) -> None:
+        self.notes: list[str] = []
+        self._paths = paths
+
+    def traces(self) -> Iterator[Found]:
+        ours: set[str] = set()
+        with Spool() as spool:
+            skipped = []
+            for given in self._paths:
+                rows, stored = spool.observations + spool.trace_rows, 0
+                for path in _files(given):
+                    if _is_stored_trace(path):
+                        stored += 1
+                        found = self._stored(path)
+                        if found.trace.id not in ours:
+                            ours.add(found.trace.id)
+                            yield found
+                        continue
+                    before = spool.observations + spool.trace_rows
+                    read_export(path, spool.add)
+                    if spool.observations + spool.trace_rows == before:
+                        skipped.append(path.name)
+                if not stored and spool.observations + spool.trace_rows == rows:
+                    raise InputError(
+                        f"{given} holds no observations; give a trace's download, an export of the "
+                        "Observations table (with id, traceId, type and startTime), or a run folder."
+                    )
+            if not ours and not spool.observations:
+                raise InputError(
+                    f"{listed([str(path) for path in self._paths])} holds traces without their observations, "
+                    "so no workers or tokens; export the Observations table, or download a single trace."
+                )
+            if skipped:
+                self.notes.append(
+                    f"Skipped {counted(len(skipped), 'file')} with no traces: {listed(skipped)}."
+                )
+            yield from (Found(trace) for trace in spool.traces() if trace.id not in ours)
+
+    def _stored(self, path: Path) -> Found:
+        folder = path.absolute().parent.parent
+        record = folder / "episodes" / path.name
+        episode = read_record(record) if record.is_file() else None
+        if episode and episode.scripted and SCRIPTED not in self.notes:
+            self.notes.insert(0, SCRIPTED)
+        return Found(read_trace(path), episode)
+
+
+def _is_stored_trace(path: Path) -> bool:
+    if not starts_with(path, _OUR_TRACE):
+        return False
+    with path.open("rb") as file:
+        head = file.read(4096)
+    return b',"id":' in head[:32] and b'"session_id":' in head
+
+
+def _files(path: Path) -> Iterator[Path]:
+    if not path.is_dir():
+        yield path
+        return
+    for folder, folders, names in os.walk(path):
+        if MANIFEST in names and "episodes" in folders:
+            read_manifest(Path(folder))  # refuses a newer format
+            folders[:] = [name for name in folders if name == "traces"]
+            continue
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        for name in sorted(names):
+            if name.lower().endswith(_SUFFIXES) and not name.startswith((".", "~$")):
+                yield Path(folder, name)

@@ -1,0 +1,62 @@
+"""One trace as a tree of model calls, tool calls and workers, without the graph's plumbing."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from handoff_gate_evals.analysis import Analysis, Generation, Spawn, ToolCall
+from handoff_gate_evals.display import counted, one_line
+from handoff_gate_evals.reviews.findings import goal_of
+
+_OUTCOMES = {"gate_return": "gate return", "refusal": "refused", "unknown": "outcome unknown"}
+
+
+class Line(NamedTuple):
+    depth: int
+    text: str
+    style: str = ""
+
+
+def outline(analysis: Analysis) -> Iterator[Line]:
+    spawns = {spawn.call: spawn for spawn in analysis.spawns}
+    steps: dict[Spawn | None, list[Generation | ToolCall]] = defaultdict(list)
+    for generation in analysis.generations:
+        steps[generation.worker].append(generation)
+    for spawn in analysis.spawns:
+        if not spawn.call.generation:
+            steps[spawn.caller].append(spawn.call)
+
+    def lines(worker: Spawn | None, depth: int) -> Iterator[Line]:
+        for step in sorted(steps[worker], key=lambda step: step.node.index):
+            is_turn = isinstance(step, Generation)
+            if isinstance(step, Generation):
+                yield _turn(step, depth)
+            for call in step.calls if isinstance(step, Generation) else [step]:
+                if spawn := spawns.get(call):
+                    yield _attempt(spawn, depth + is_turn)
+                    yield from lines(spawn, depth + is_turn + 1)
+                else:
+                    yield Line(depth + is_turn, one_line(call.name, 60) + ": failed" * call.failed, "dim")
+
+    return lines(None, 0)
+
+
+def _turn(generation: Generation, depth: int) -> Line:
+    tokens, seen = generation.tokens, generation.observation
+    parts = [counted(tokens.total, "token") if tokens else "no usage"]
+    parts += ["estimated"] * bool(seen.usage_estimated) + ["failed"] * (seen.level == "ERROR")
+    parts += ["wasted"] * generation.wasted
+    who = "model" if generation.role == "single" else generation.role
+    return Line(depth, f"{who} turn: {', '.join(parts)}", "yellow" if generation.wasted or not tokens else "")
+
+
+def _attempt(spawn: Spawn, depth: int) -> Line:
+    goal = goal_of(spawn, 40)
+    asked = (one_line(spawn.call.name, 60) or "spawn") + (f' "{goal}"' if goal else "")
+    if spawn.outcome != "worker":
+        style = "green" if spawn.outcome == "gate_return" else "yellow"
+        return Line(depth, f"{asked}: {_OUTCOMES[spawn.outcome]}", style)
+    ending = {True: "succeeded", False: "failed", None: "result unknown"}[spawn.succeeded]
+    if spawn.is_duplicate:
+        return Line(depth, f"{asked}: duplicate worker, {ending}", "bold red")
+    return Line(depth, f"{asked}: worker, {ending}", "bold")

@@ -1,0 +1,158 @@
+"""Reading whole traces from a Langfuse server, of either generation."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+from urllib.parse import quote
+
+import orjson
+
+from handoff_gate_evals.display import counted, listed
+from handoff_gate_evals.errors import InputError
+from handoff_gate_evals.langfuse.client import Client, LangfuseError
+from handoff_gate_evals.langfuse.json_rows import rows_in
+from handoff_gate_evals.langfuse.rows import RowError
+from handoff_gate_evals.langfuse.spool import Spool
+from handoff_gate_evals.langfuse.times import iso
+from handoff_gate_evals.reviews.selection import Selection
+from handoff_gate_evals.trace import Trace
+
+POLL_SECONDS = 5
+_V2 = "v2/observations"
+_WHOLE_ROWS = {
+    "fields": "core,basic,io,metadata,model,usage,trace_context",
+    "expandMetadata": "langgraph_checkpoint_ns,job",
+    "limit": 500,
+}
+_TRACES_TO_A_REQUEST = 50
+_ROOT_MARKS = {"is_app_root", "is_langchain_root"}
+
+
+class ServerSource:
+    """Finds the ids first, then fetches each trace whole: a filter alone would cut traces at its edges."""
+
+    def __init__(self, client: Client, selection: Selection, limit: int, notes: list[str]) -> None:
+        self._notes = notes
+        self._is_cut = False
+        self._client, self._selection, self._limit = client, selection, limit
+        self._has_v2 = self._takes_many_ids = True
+
+    def traces(self, wait: float) -> Iterator[Trace]:
+        """Waits up to `wait` seconds for every trace to have its root, and to stop growing."""
+        before: Counter[str] = Counter()
+        may_wait = wait > 0
+        while True:
+            with Spool() as spool:
+                ids = self._ids()
+                sizes, rooted = self._fetch(ids, spool)
+                is_settled = bool(ids) and rooted >= set(ids) and sizes == before
+                if is_settled or wait <= 0:
+                    self._check(ids, sizes)
+                    if self._is_cut:
+                        self._notes.append(
+                            f"More traces match than --limit {self._limit}; these are the newest."
+                        )
+                    if may_wait and not is_settled:
+                        self._notes.append("Traces were still arriving when --wait ran out.")
+                    yield from spool.traces()
+                    return
+            self._client.progress(f"{counted(sizes.total(), 'observation')} so far; waiting for more.")
+            self._client.sleep(min(POLL_SECONDS, wait))
+            before, wait = sizes, wait - POLL_SECONDS
+
+    def _check(self, ids: list[str], sizes: Counter[str]) -> None:
+        missing = [trace_id for trace_id in ids if trace_id not in sizes and self._selection.trace_ids]
+        if missing or not sizes:
+            since = self._selection.since
+            which = listed(missing) or "that matches" + (f" since {iso(since)}" if since else "")
+            raise InputError(
+                f"{self._client.address} has no trace {which}; check --since and the other filters, and the "
+                "project's keys, or add --wait 60 for a trace that was only just sent."
+            )
+
+    def _ids(self) -> list[str]:
+        """The newest first."""
+        if self._selection.trace_ids:
+            return sorted(self._selection.trace_ids)
+        ids: dict[str, None] = {}
+        for trace_id in self._listed():
+            if trace_id not in ids and len(ids) == self._limit:
+                self._is_cut = True
+                break
+            ids[trace_id] = None
+        return list(ids)
+
+    def _listed(self) -> Iterator[str]:
+        wanted = self._selection
+        since, until = (None if time is None else iso(time) for time in (wanted.since, wanted.until))
+        if self._has_v2:
+            conditions = _filter(
+                ("string", "sessionId", "=", wanted.session),
+                ("arrayOptions", "tags", "all of", wanted.tags),
+                ("datetime", "startTime", ">=", since),
+                ("datetime", "startTime", "<", until),
+            )
+            for row in self._v2({"fields": "core", "limit": 1000, "filter": conditions}):
+                yield str(row.get("traceId"))
+        if not self._has_v2:
+            query = {"sessionId": wanted.session, "tags": list(wanted.tags), "fields": "core", "limit": 100}
+            query |= {"fromTimestamp": since, "toTimestamp": until, "orderBy": "timestamp.desc"}
+            yield from (str(row.get("id")) for row in self._client.rows("traces", query))
+
+    def _fetch(self, ids: list[str], spool: Spool) -> tuple[Counter[str], set[str]]:
+        """The number of observations in each trace, and the traces whose root has ended."""
+        sizes: Counter[str] = Counter()
+        rooted = set()
+        for start in range(0, len(ids), _TRACES_TO_A_REQUEST):
+            if start:
+                self._client.progress(f"Read {start:,} of {len(ids):,} traces.")
+            try:
+                replies = self._whole(ids[start : start + _TRACES_TO_A_REQUEST])
+                for row in (row for reply in replies for row in rows_in(reply)):
+                    spool.add(row)
+                    if seen := row.observation:
+                        sizes[row.trace_id] += 1
+                        if seen["end"] and (not seen["parent_id"] or seen["metadata"].keys() & _ROOT_MARKS):
+                            rooted.add(row.trace_id)
+            except RowError as error:
+                raise InputError(f"{self._client.address}: {error}.") from None
+        return sizes, rooted
+
+    def _whole(self, ids: list[str]) -> Iterator[dict[str, Any]]:
+        if self._has_v2 and self._takes_many_ids and len(ids) > 1:
+            try:
+                yield from self._v2(
+                    _WHOLE_ROWS | {"filter": _filter(("stringOptions", "traceId", "any of", ids))}
+                )
+            except LangfuseError as error:
+                if error.status != 400:
+                    raise
+                self._takes_many_ids = False
+            if self._has_v2 and self._takes_many_ids:
+                return
+        for trace_id in ids:
+            if self._has_v2:
+                yield from self._v2(_WHOLE_ROWS | {"traceId": trace_id})
+            if not self._has_v2:
+                try:
+                    yield self._client.request(f"traces/{quote(trace_id, safe='')}")
+                except LangfuseError as error:
+                    if error.status != 404:
+                        raise
+
+    def _v2(self, query: dict[str, Any]) -> Iterator[dict[str, Any]]:
+        """Nothing from a v3 server, which has no such route."""
+        is_first = True
+        try:
+            for row in self._client.rows(_V2, query):
+                is_first = False
+                yield row
+        except LangfuseError as error:
+            if not is_first or error.status not in (404, 501):
+                raise
+            self._has_v2 = False
+
+
+def _filter(*conditions: tuple[str, str, str, Any]) -> str:
+    keys = ("type", "column", "operator", "value")
+    return orjson.dumps([dict(zip(keys, each, strict=True)) for each in conditions if each[-1]]).decode()

@@ -1,0 +1,110 @@
+"""Reviews traces one at a time, and keeps only their figures."""
+
+from bisect import insort
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from handoff_gate_evals.analysis import Analysis, analyse
+from handoff_gate_evals.analysis.copies import graph_task
+from handoff_gate_evals.findings import Finding
+from handoff_gate_evals.record import EpisodeRecord
+from handoff_gate_evals.reviews.counts import Counts, counts_of
+from handoff_gate_evals.reviews.files import Found
+from handoff_gate_evals.reviews.findings import problems
+from handoff_gate_evals.trace import Trace
+
+DETAILED = 20
+"""How many of the worst traces are kept whole, for the tree and the timelines."""
+
+
+@dataclass(slots=True, kw_only=True)
+class TraceReview:
+    id: str
+    name: str | None
+    session_id: str | None
+    tags: list[str]
+    arm: str | None
+    task: str | None
+    repeat: int | None
+    counts: Counts
+    findings: list[Finding]
+
+    @property
+    def label(self) -> str:
+        if self.arm:
+            return f"{self.arm} / {self.task}" + (f" / {self.repeat}" if self.repeat else "")
+        return self.name or ""
+
+    def rank(self) -> tuple[int, int, int, int, str]:
+        """The worst sorts first."""
+        counts = self.counts
+        return -counts.duplicate_workers, -counts.wasted_tokens, -len(self.findings), -counts.tokens, self.id
+
+    def as_dict(self) -> dict[str, Any]:
+        names = ("id", "name", "session_id", "tags", "arm", "task", "repeat")
+        figures = self.counts.as_dict()
+        del figures["traces"]
+        kinds = list(dict.fromkeys(finding.kind for finding in self.findings))
+        return {name: getattr(self, name) for name in names} | figures | {"findings": kinds}
+
+
+Detailed = list[tuple[TraceReview, Analysis]]
+
+
+def review_traces(found: Iterable[Found], spawn_tools: Collection[str]) -> tuple[list[TraceReview], Detailed]:
+    """Every trace's review, the worst first, and the first few with their analyses."""
+    reviews: list[TraceReview] = []
+    worst: Detailed = []
+    recorded: set[int] = set()
+    # Under asyncio a second handler records its worker as a trace of its own, which may be read first.
+    detached: list[tuple[TraceReview, TraceReview, set[int]]] = []
+    for trace, episode in found:
+        analysis = analyse(trace, spawn_tools)
+        review, marks = _review(analysis, episode), _marks(analysis)
+        if marks and all(graph_task(root.observation) for root in analysis.tree.roots):
+            detached.append((review, _review(analysis.as_copy(), episode), marks))
+        else:
+            recorded |= marks
+        reviews.append(review)
+        if len(worst) < DETAILED or review.rank() < worst[-1][0].rank():
+            insort(worst, (review, analysis), key=lambda pair: pair[0].rank())
+            del worst[DETAILED:]
+    for review, as_copy, marks in sorted(detached, key=lambda each: each[0].id):
+        if marks <= recorded:
+            review.counts, review.findings = as_copy.counts, as_copy.findings
+        recorded |= marks
+    reviews.sort(key=TraceReview.rank)
+    worst = [
+        (review, each.as_copy() if each.generations and not review.counts.generations else each)
+        for review, each in worst
+    ]
+    return reviews, sorted(worst, key=lambda pair: pair[0].rank())
+
+
+def _marks(analysis: Analysis) -> set[int]:
+    """One for each model call that a LangGraph task made."""
+    tasks = ((graph_task(each.observation), each) for each in analysis.generations)
+    return {hash((task, each.observation.name, each.tokens)) for task, each in tasks if task}
+
+
+def _review(analysis: Analysis, episode: EpisodeRecord | None) -> TraceReview:
+    trace, counts = analysis.trace, counts_of(analysis)
+    place: dict[str, Any] = {name: getattr(episode, name, None) for name in ("arm", "task", "repeat")}
+    findings = [
+        Finding(kind=kind, message=message, fix=fix, trace=trace.id, observation=node.observation.id, **place)
+        for kind, node, message, fix in problems(analysis, counts)
+    ]
+    return TraceReview(
+        id=trace.id,
+        name=_name(trace, analysis),
+        session_id=trace.session_id,
+        tags=trace.tags,
+        counts=counts,
+        findings=findings,
+        **place,
+    )
+
+
+def _name(trace: Trace, analysis: Analysis) -> str | None:
+    return trace.name or next((root.observation.name for root in analysis.tree.roots), None)

@@ -1,0 +1,73 @@
+"""`handoff-gate review`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from handoff_gate_evals.errors import InputError
+from handoff_gate_harness.cli.common import HtmlOption, JsonFlag, console, note, print_json
+from handoff_gate_harness.errors import InfrastructureError
+
+_WHEN = "2026-08-02, 2026-08-02T14:30Z, or an age such as 6h or 7d."
+
+
+def review(
+    sources: Annotated[
+        list[Path] | None,
+        typer.Argument(
+            metavar="[FILE_OR_RUN]...",
+            help="Langfuse exports, folders of them, or run folders. With none, the server in LANGFUSE_*.",
+        ),
+    ] = None,
+    spawn_tool: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Another tool that launches a worker.")
+    ] = None,
+    trace: Annotated[list[str] | None, typer.Option(metavar="ID", help="Only this trace.")] = None,
+    session: Annotated[str | None, typer.Option(metavar="ID", help="Only this session.")] = None,
+    tag: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Only traces with this tag.")] = None,
+    since: Annotated[str | None, typer.Option(metavar="TIME", help=f"From this time: {_WHEN}")] = None,
+    until: Annotated[str | None, typer.Option(metavar="TIME", help="Before this time.")] = None,
+    limit: Annotated[int, typer.Option(metavar="N", help="The most traces to read from a server.")] = 1000,
+    wait: Annotated[
+        float, typer.Option(metavar="SECONDS", help="Wait for a server to take in new traces.")
+    ] = 0,
+    push_scores: Annotated[
+        bool, typer.Option("--push-scores", help="Write counts and findings to the server as scores.")
+    ] = False,
+    html: HtmlOption = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Find duplicate workers, wasted turns and telemetry holes in Langfuse traces."""
+    from handoff_gate_evals.langfuse.client import LangfuseError, keys_from_env
+    from handoff_gate_evals.reviews import api
+
+    if html and html.exists() and any(path.exists() and html.samefile(path) for path in sources or ()):
+        raise InputError(f"--html would overwrite {html}, which is being reviewed; name another file.")
+    if push_scores:
+        keys_from_env()  # before a long read
+    try:
+        result = api.review(
+            *sources or (),
+            spawn_tools=spawn_tool or (),
+            traces=trace or (),
+            session=session,
+            tags=tag or (),
+            since=since,
+            until=until,
+            limit=limit,
+            wait=wait,
+            progress=note,
+        )
+        if as_json:
+            print_json(result.summary)
+        else:
+            result.print(console())
+        if html:
+            result.write_html(html)
+            note(f"Wrote {html}")
+        if push_scores:
+            pushed = result.push_scores(wait=max(wait, 60), progress=note)
+            note(f"Scores: {pushed.written:,} written and read back, {pushed.unchanged:,} already there.")
+    except LangfuseError as error:
+        raise (InputError if error.status in (401, 403, 404) else InfrastructureError)(str(error)) from None
