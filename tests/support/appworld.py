@@ -1,7 +1,12 @@
-"""Plays a script straight against an AppWorld environment's tools, with no agent between."""
+"""Calls an AppWorld environment's tools with no agent between, and stands in for the official data."""
 
 import json
+import shutil
+import time
 
+import psutil
+
+from handoff_gate_cohorts import load_cohort
 from handoff_gate_cohorts.starter.playbooks import playbook
 
 
@@ -29,3 +34,29 @@ async def log_in(environment, app):
     password = next(account["password"] for account in accounts if account["account_name"] == app)
     username = me["phone_number" if app == "phone" else "email"]
     return (await call(environment, f"{app}__login", username=username, password=password))["access_token"]
+
+
+def official_root(starter_root, root):
+    """A copy of the starter world in which the tasks of starter_5 bear the ids of plan_fit_5."""
+    data = shutil.copytree(starter_root / "data", root / "data", ignore=shutil.ignore_patterns("tasks"))
+    for ours, theirs in zip(load_cohort("starter_5").tasks, load_cohort("plan_fit_5").tasks, strict=True):
+        shutil.copytree(starter_root / "data/tasks" / ours, data / "tasks" / theirs)
+    (data / "datasets").mkdir()
+    (data / "datasets/train.txt").write_text("29caf6f_1\nb0a8eae_3\nafc0fce_2\n")
+    (data / "datasets/test_normal.txt").write_text("3aa1a22_3\n32616b5_1\n")
+    return root
+
+
+def wait_until_gone(processes, seconds=60):
+    """A zombie has gone: in a container, nothing may be there to reap an orphan."""
+    deadline = time.monotonic() + seconds
+    while alive := [process for process in processes if _is_alive(process)]:
+        assert time.monotonic() < deadline, f"still running: {alive}"
+        time.sleep(0.02)
+
+
+def _is_alive(process):
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False

@@ -24,6 +24,7 @@ WORK: dict[str, Callable[..., Steps]] = {
     "workout_2": partial(scripts.workout, title="Tomorrow's workout", days_ahead=1),
     "payback_1": partial(scripts.payback, note="Owed for May"),
     "payback_2": partial(scripts.payback, note="Owed at the office"),
+    "payback_3": partial(scripts.payback, note="Owed from the weekend"),
     "trip_1": partial(scripts.trip, place="Lisbon"),
     "trip_2": partial(scripts.trip, place="Tahoe"),
 }

@@ -11,6 +11,7 @@ from datetime import datetime, timedelta
 from itertools import count
 from typing import Any
 
+from handoff_gate_graphs.prompts import FAILURE_MARK
 from handoff_gate_graphs.scripted import Call, Step, Steps
 
 Fetch = Generator[Step, Any, Any]
@@ -28,7 +29,7 @@ def perform(work: Callable[[], Steps], request: str) -> Steps:
         summary = yield from work()
         yield from _call("supervisor__complete_task")
     except Refused as refusal:
-        return f"I stopped, because {refusal}"
+        return f"{FAILURE_MARK} {refusal}"
     return summary
 
 

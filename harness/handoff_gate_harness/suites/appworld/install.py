@@ -39,7 +39,8 @@ def side_python(progress: Progress) -> Path:
         _run(what, folder, uv, "venv", "--relocatable", "--python", interpreter, ".")
         shutil.copy(CONSTRAINTS, folder)  # uv would split its full path at a space
         pinned = (f"appworld=={VERSION}", "--constraints", CONSTRAINTS.name)
-        _run(what, folder, uv, "pip", "install", "--python", folder / python, *pinned)
+        fix = "Check that uv can reach your package index; UV_DEFAULT_INDEX names another."
+        _run(what, folder, uv, "pip", "install", "--python", folder / python, *pinned, fix=fix)
         progress("Unpacking AppWorld's apps (once)")
         _run("unpack AppWorld's apps", folder, folder / python, "-m", "appworld.cli", "install")
 
@@ -81,7 +82,9 @@ def side_environ() -> dict[str, str]:
     dropped = ("PYTHON", "APPWORLD_", "UV_CONSTRAINT", "UV_OVERRIDE")
     kept = {name: value for name, value in os.environ.items() if not name.startswith(dropped)}
     # The root is relative because AppWorld takes any path with "memory" in it for an in-memory database.
-    return kept | {"APPWORLD_ROOT": ".", "APPWORLD_CACHE": ".", "PYTHONHASHSEED": "0", "PYTHONUTF8": "1"}
+    folders = {"APPWORLD_ROOT": ".", "APPWORLD_CACHE": "."}
+    plain_errors = {"_TYPER_STANDARD_TRACEBACK": "1"}  # unwrapped, so that the last line is the whole cause
+    return kept | folders | plain_errors | {"PYTHONHASHSEED": "0", "PYTHONUTF8": "1"}
 
 
 def digest(files: Iterable[Path]) -> str:

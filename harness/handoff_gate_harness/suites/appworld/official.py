@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 
 from handoff_gate_evals.errors import InputError
+from handoff_gate_evals.text_files import open_text
 from handoff_gate_harness.suite import Task
 from handoff_gate_harness.suites.appworld.install import digest, download_root
 
@@ -78,5 +79,5 @@ class OfficialData:
 
 def _listed(file: Path) -> list[str]:
     """A line is an id, with or without a `:tag`."""
-    lines = file.read_text(encoding="utf-8-sig", errors="replace").splitlines()
-    return [line.partition(":")[0].strip() for line in lines if line.strip()]
+    with open_text(file) as lines:
+        return [line.partition(":")[0].strip() for line in lines if line.strip()]

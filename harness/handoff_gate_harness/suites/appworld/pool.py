@@ -40,13 +40,13 @@ class Launcher:
                 stderr=log,
                 start_new_session=True,  # Ctrl-C is for the harness to handle
             )
-        self.used = False
+        self.spent = False
         self._announcement = b""
         self._loading = threading.Lock()
 
     @property
     def available(self) -> bool:
-        return self.process.poll() is None and (CAN_FORK or not self.used)
+        return self.process.poll() is None and not self.spent
 
     def connect(self) -> tuple[socket.socket, str]:
         """A connection to a new server, and the secret that it asks for. Waits until AppWorld has loaded."""
@@ -57,12 +57,12 @@ class Launcher:
             log = (self.folder / "log").read_text(errors="replace")
             raise OSError(f"it did not start: {last_line(log)}")
         address, secret = json.loads(self._announcement)
-        if isinstance(address, list):
-            return socket.create_connection((address[0], address[1])), secret
-        connection = socket.socket(socket.AF_UNIX)
+        on_loopback = isinstance(address, list)
+        connection = socket.socket(socket.AF_INET if on_loopback else socket.AF_UNIX)
         try:
-            connection.connect(address)
-        except OSError:
+            connection.connect(tuple(address) if on_loopback else address)
+        except OSError:  # it is dying, or a cleaner of temporary files took its socket
+            self.spent = True
             connection.close()
             raise
         return connection, secret
@@ -110,7 +110,6 @@ class Server:
             try:
                 if self._connection is None:
                     self._connection, secret = self._launcher.connect()
-                    self._connection.settimeout(REPLY_SECONDS)
                     self.pid = self._exchange(self._connection, secret)
                 return self._exchange(self._connection, request)
             except TimeoutError:
@@ -126,6 +125,7 @@ class Server:
 
     @staticmethod
     def _exchange(connection: socket.socket, request: str) -> Any:
+        connection.settimeout(REPLY_SECONDS)
         connection.sendall(request.encode() + b"\n")
         with connection.makefile("rb") as replies:
             line = replies.readline()
@@ -158,16 +158,7 @@ class Pool:
     @asynccontextmanager
     async def open(self, task: str) -> AsyncIterator[Server]:
         """A server with `task` newly opened."""
-        while True:
-            server = self._idle.pop() if self._idle else self._new_server()
-            try:
-                server.instruction = await asyncio.wrap_future(server.ask("open", task=task))
-                break
-            except BaseException as error:
-                self._retire(server)
-                died_while_idle = isinstance(error, InfrastructureError) and server.episodes > 0
-                if not died_while_idle:
-                    raise
+        server = await self._opened(task)
         server.episodes += 1
         try:
             yield server
@@ -184,9 +175,27 @@ class Pool:
         while self._launchers:
             self._launchers.pop().stop()
 
+    async def _opened(self, task: str) -> Server:
+        """Nothing has happened in an episode yet, so a server that fails here can be replaced unseen."""
+        while self._idle:
+            with suppress(InfrastructureError):
+                return await self._open_on(self._idle.pop(), task)
+        with suppress(InfrastructureError):  # the launcher may have died as it was asked
+            return await self._open_on(self._new_server(), task)
+        return await self._open_on(self._new_server(), task)
+
+    async def _open_on(self, server: Server, task: str) -> Server:
+        try:
+            server.instruction = await asyncio.wrap_future(server.ask("open", task=task))
+        except BaseException:
+            self._retire(server)
+            raise
+        return server
+
     def _new_server(self) -> Server:
         launcher = self.launcher()
-        launcher.used = True
+        if not CAN_FORK:
+            launcher.spent = True
         server = Server(launcher)
         self._servers.add(server)
         return server

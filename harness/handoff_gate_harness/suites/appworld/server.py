@@ -78,6 +78,7 @@ def serve(connection: socket.socket, secret: str) -> None:
 
 def load_appworld() -> None:
     gc.disable()  # collecting while importing is slow, and finds nothing
+    import pytest  # noqa: F401  # the judge imports it late, which each server would pay for again
     from appworld.apps import get_all_apps
     from appworld.common.utils import import_apis_module
     from sqlalchemy.orm import configure_mappers

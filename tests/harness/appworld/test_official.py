@@ -1,0 +1,159 @@
+"""The path of the official tasks, on a root that we generate. No test runs the real download."""
+
+import json
+import shutil
+from contextlib import AsyncExitStack
+
+import pytest
+
+from handoff_gate_cohorts import load_cohort
+from handoff_gate_evals.errors import InputError
+from handoff_gate_harness.errors import InfrastructureError
+from handoff_gate_harness.suites.appworld import AppWorldSuite, install
+from tests.support.appworld import call, official_root, play
+
+PLAN_FIT_5 = load_cohort("plan_fit_5").tasks
+TRAIN = ["29caf6f_1", "b0a8eae_3", "afc0fce_2"]
+QUESTION_JUDGE = """
+def evaluate(test, models, ground_truth_answer, **unused):
+    with test("the answer is right"):
+        test.answer(models.end.supervisor.Task.all()[0].answer, ground_truth_answer)
+"""
+UNREACHABLE = """
+import typer
+
+def download():
+    raise ConnectionError("Max retries exceeded " + "and again " * 12 + "(Name or service not known)")
+
+typer.run(download)
+"""
+
+
+@pytest.fixture
+def root(starter_root, tmp_path, monkeypatch):
+    root = official_root(starter_root, tmp_path / "my memory" / "appworld")
+    monkeypatch.setenv("APPWORLD_ROOT", str(root))
+    return root
+
+
+def ids(selection):
+    suite = AppWorldSuite()
+    suite.check(selection, scripted=False)
+    return [task.id for task in suite.tasks(selection)]
+
+
+def test_ids_and_splits_select_each_task_once(root):
+    assert ids(PLAN_FIT_5) == list(PLAN_FIT_5)
+    assert ids(["train"]) == TRAIN
+    assert ids(["afc0fce_2", "train", "trip_1"]) == ["afc0fce_2", "29caf6f_1", "b0a8eae_3", "trip_1"]
+
+
+def test_a_task_has_its_scenario_its_split_and_a_version_that_follows_its_content(root):
+    [before] = AppWorldSuite().tasks(["3aa1a22_3"])
+    assert (before.scenario, before.split, before.stratum) == ("3aa1a22", "test_normal", "difficulty_2")
+    (root / "data/tasks/3aa1a22_3/ground_truth/answer.json").write_text("7")
+    assert AppWorldSuite().tasks(["3aa1a22_3"])[0].version != before.version
+
+
+@pytest.mark.parametrize(
+    ("selection", "said"), [("train", ""), ("test_normal", "forbid"), ("trip_1", "ours")]
+)
+def test_reports_are_told_of_test_splits_and_of_starter_tasks(root, selection, said):
+    suite = AppWorldSuite()
+    suite.tasks([selection])
+    assert [said in note for note in suite.notes] == ([True] if said else [])
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_list_of_the_users_own_is_read_however_it_was_saved(root, encoding):
+    listed = "afc0fce_2:hard \r\n\r\n 29caf6f_1\r\n"
+    (root / "data/datasets/mine.txt").write_bytes(listed.encode(encoding))
+    assert ids(["mine"]) == ["afc0fce_2", "29caf6f_1"]
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        ("tasks/29caf6f_1/specs.json", "The dataset train lists '29caf6f_1', which is not in"),
+        ("tasks/29caf6f_1/ground_truth", "The task 29caf6f_1 in .* is incomplete"),
+        ("base_dbs", "APPWORLD_ROOT is .*, which has no data/base_dbs; set it to"),
+    ],
+)
+def test_damaged_data_is_refused_with_what_is_missing(root, damage, message):
+    (root / "data" / damage).rename(root / "elsewhere")
+    with pytest.raises(InputError, match=message):
+        ids(["train"])
+
+
+def test_an_unknown_id_is_answered_with_the_nearest(root):
+    with pytest.raises(InputError, match=r"no task '29caf6f_2' in .*; did you mean 29caf6f_1\?"):
+        ids(["29caf6f_2"])
+
+
+@pytest.mark.parametrize(
+    ("selection", "scripted", "message"),
+    [
+        (["recipe1"], True, r"no task 'recipe1'; did you mean recipe_1\?"),
+        (["../etc"], False, "no task '../etc'; name a starter task"),
+        (PLAN_FIT_5, True, "no script for 29caf6f_1.* --model"),
+    ],
+)
+def test_bad_input_is_refused_before_any_set_up(tmp_path, monkeypatch, selection, scripted, message):
+    monkeypatch.setenv("HANDOFF_GATE_CACHE", str(tmp_path))
+    with pytest.raises(InputError, match=message):
+        AppWorldSuite().check(selection, scripted=scripted)
+    assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize(
+    ("stand_in", "cause"),
+    [
+        (UNREACHABLE, r"ConnectionError: Max retries .* \(Name or service not known\)"),
+        ("print('Status code: 403')", "Status code: 403"),  # AppWorld's command then exits 0
+    ],
+    ids=["unreachable", "forbidden"],
+)
+def test_a_failed_download_gives_one_line_and_keeps_nothing(cache, monkeypatch, stand_in, cause):
+    monkeypatch.setattr(install, "DOWNLOAD", ("-c", stand_in))
+    message = rf"^Could not download AppWorld's official tasks \({cause}\)\. .* set APPWORLD_ROOT to .*$"
+    with pytest.raises(InfrastructureError, match=message):
+        AppWorldSuite().prepare(PLAN_FIT_5, print)
+    assert not list(cache.glob("official*/"))
+
+
+@pytest.mark.full
+async def test_missing_data_is_downloaded_once_and_each_task_has_its_own_judge(
+    starter_root, cache, tmp_path, monkeypatch
+):
+    source = official_root(starter_root, tmp_path / "source") / "data"
+    truth = source / "tasks/b0a8eae_3/ground_truth"
+    (truth / "evaluation.py").write_text(QUESTION_JUDGE)
+    (truth / "answer.json").write_text("7")
+    labels = [{"requirement": "the answer is right", "label": "no_op_fail"}]
+    (truth / "test_data.json").write_text(json.dumps(labels))
+    copy = f"import shutil; shutil.copytree({str(source)!r}, 'data')"
+    monkeypatch.setattr(install, "DOWNLOAD", ("-c", copy))
+
+    suite, steps, verdicts = AppWorldSuite(), [], []
+    async with AsyncExitStack() as stack:
+        stack.push_async_callback(suite.close)
+        suite.prepare(PLAN_FIT_5, steps.append)
+        files = set(install.download_root().rglob("*"))
+        recipe, question = suite.tasks(["29caf6f_1", "b0a8eae_3"])
+        async with suite.open(recipe) as environment:
+            await play(environment, "recipe_1")
+            verdicts.append(await environment.judge(None))
+        for answer in (7, 8):
+            async with suite.open(question) as environment:
+                await call(environment, "supervisor__complete_task", answer=answer)
+                verdicts.append(await environment.judge(None))
+
+    assert [(verdict.success, verdict.num_tests) for verdict in verdicts] == [
+        (True, 5),
+        (True, 1),
+        (False, 1),
+    ]
+    assert set(install.download_root().rglob("*")) == files
+    shutil.rmtree(source)
+    install.download(install.side_python(print), steps.append)
+    assert steps == ["Downloading AppWorld's official tasks (once)"]
