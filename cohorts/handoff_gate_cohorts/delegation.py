@@ -3,56 +3,40 @@
 from collections import Counter
 from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, StringConstraints, model_validator
+from pydantic import Field, StringConstraints, field_validator, model_validator
+
+from handoff_gate_cohorts.settings import ModelSpec, Price, Settings
+from handoff_gate_graphs.fixes import Fix, completed
 
 Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]*$", max_length=64)]
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
-Dollars = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 CARD_FLAVOURS = ("rubric", "statistics", "judges")
 PROFILE, SOLO = "profile", "solo"
-"""What the arms are called in which a peer works alone, in Stage 1 and in Stage 2."""
+"""A peer works alone in the arms `profile.<peer>` (Stage 1) and `solo.<peer>` (Stage 2)."""
 
 
-class _Table(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
-
-
-class PeerSpec(_Table):
-    """One model of the pool. Prices are dollars for a million tokens."""
+class PeerSpec(Settings, frozen=True):
+    """One model of the pool."""
 
     name: Name
     vendor: Text
     tier: Text | None = None
-    model: Text
-    base_url: str | None = None
-    input_price: Dollars | None = None
-    output_price: Dollars | None = None
+    model: ModelSpec
+    price: Price | None = None
+    """The default is the model's entry in the cohort's `prices`."""
     rubric: Text | None = None
     """A curator's description: this peer's card under `aware-c1`."""
     strengths: dict[str, Annotated[float, Field(ge=0, le=1)]] = Field(default_factory=dict)
     """For a scripted peer, the chance of getting a step right, by skill or as `default`."""
 
-    @property
-    def scripted(self) -> bool:
-        return self.model == "scripted"
-
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if self.strengths and not self.scripted:
+        if self.strengths and not self.model.scripted:
             raise ValueError(f"{self.name} has strengths, which need model = 'scripted'; remove them")
-        if (self.input_price is None) != (self.output_price is None):
-            raise ValueError(f"{self.name} has one price; give both input_price and output_price")
         return self
 
 
-class JudgeSpec(_Table):
-    """A model outside the pool that summarises Stage 1 for `aware-c3`."""
-
-    model: Text
-    base_url: str | None = None
-
-
-class Condition(_Table):
+class Condition(Settings, frozen=True):
     """What an orchestrator is told about its peers, how it is told, and who has the last word."""
 
     cards: Text | None = None
@@ -82,18 +66,23 @@ CONDITIONS = {
 }
 
 
-class DelegationSpec(_Table):
+def _is_built_in(arm: str) -> bool:
+    return arm.lower() in (*CONDITIONS, "do_nothing") or arm.lower().startswith((f"{PROFILE}.", f"{SOLO}."))
+
+
+class DelegationSpec(Settings, frozen=True):
     """A two-stage study: profile each peer alone, then let the orchestrators delegate."""
 
     pool: list[PeerSpec] = Field(min_length=2)
     orchestrators: list[str] = Field(default_factory=list)
     """Empty means the whole pool."""
     graph: Literal["orchestrator", "planner"] = "orchestrator"
-    fixes: list[str] = Field(default_factory=list)
+    fixes: tuple[Fix, ...] = ()
     conditions: list[str] = Field(default_factory=list)
     """Empty means the five reference conditions and every custom one."""
     custom: dict[Name, Condition] = Field(default_factory=dict)
-    judges: list[JudgeSpec] = Field(default_factory=list)
+    judges: list[ModelSpec] = Field(default_factory=list)
+    """Models outside the pool that summarise Stage 1 for `aware-c3`."""
     solo: bool = False
     """Whether each peer also does the Stage-2 tasks alone."""
     seed: int = 0
@@ -103,18 +92,23 @@ class DelegationSpec(_Table):
     """The folder of an earlier run, whose Stage 1 stands in for this one's."""
     taxonomy: str | None = None
 
+    _complete_fixes = field_validator("fixes")(completed)
+
     @property
     def peers(self) -> dict[str, PeerSpec]:
         return {peer.name: peer for peer in self.pool}
 
     @property
     def scripted(self) -> bool:
-        return any(peer.scripted for peer in self.pool)
+        return any(peer.model.scripted for peer in self.pool)
 
     @property
     def chosen_conditions(self) -> dict[str, Condition]:
         known = CONDITIONS | self.custom
         return {name: known[name] for name in self.conditions or known}
+
+    def reserves(self, arm: str) -> bool:
+        return _is_built_in(arm) or arm.lower() in map(str.lower, self.custom)
 
     @model_validator(mode="after")
     def _check_names(self) -> Self:
@@ -123,7 +117,7 @@ class DelegationSpec(_Table):
             name, count = max(Counter(map(str.lower, names)).items(), key=lambda n: n[1], default=("", 0))
             if count > 1:
                 raise ValueError(f"{kind} has {name!r} twice; rename one")
-        if taken := sorted(self.custom.keys() & {*CONDITIONS, PROFILE, SOLO}):
+        if taken := [name for name in self.custom if _is_built_in(name)]:
             raise ValueError(f"the name {taken[0]!r} is taken; rename that custom condition")
         for kind, asked, known in (
             ("orchestrator", self.orchestrators, list(self.peers)),
@@ -139,12 +133,12 @@ class DelegationSpec(_Table):
             raise ValueError("profile_tasks and cards_from both supply Stage 1; keep one")
         if self.fixes and self.graph != "planner":
             raise ValueError("fixes belong to a planner; set graph = 'planner' or remove them")
-        if self.scripted and not all(peer.scripted for peer in self.pool):
-            raise ValueError("the pool mixes scripted and real models, which cannot work together; use one kind")
-        in_pool = {peer.model for peer in self.pool if not peer.scripted}
-        if inside := [judge.model for judge in self.judges if judge.model in in_pool]:
+        if self.scripted and not all(peer.model.scripted for peer in self.pool):
+            raise ValueError("the pool mixes scripted and real models; use one kind")
+        in_pool = {peer.model.name for peer in self.pool if not peer.model.scripted}
+        if inside := [judge.name for judge in self.judges if judge.name in in_pool]:
             raise ValueError(f"the judge {inside[0]} is in the pool; choose one from outside it")
-        if not self.scripted and any(judge.model == "scripted" for judge in self.judges):
+        if not self.scripted and any(judge.scripted for judge in self.judges):
             raise ValueError("a scripted judge cannot describe real models; name a real one")
         if self.cards_from:
             return self

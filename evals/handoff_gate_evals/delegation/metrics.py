@@ -55,12 +55,12 @@ def point_estimates(sums: Mapping[Any, float]) -> Figures:
     return figures
 
 
-def measure(episodes: pd.DataFrame) -> Figures:
+def measure(episodes: pd.DataFrame, with_interval: Sequence[str] = WITH_INTERVAL) -> Figures:
     """Every metric, pooled over `episodes`, with 95% intervals."""
     sums = episodes[COUNTS].sum().to_dict()
     figures = point_estimates(sums)
     seconds = episodes.loc[episodes["timed"] > 0, "seconds"]
-    draws = _resampled(episodes, COUNTS)
+    draws = _resampled(episodes, _columns(with_interval))
     return {
         **{
             name: int(sums[name])
@@ -79,7 +79,7 @@ def measure(episodes: pd.DataFrame) -> Figures:
         },
         "intervals": {
             name: _interval(_ratio(draws, name)) if draws and figures[name] is not None else None
-            for name in WITH_INTERVAL
+            for name in with_interval
         },
     }
 
@@ -89,7 +89,7 @@ def contrast(episodes: pd.DataFrame, condition: str, baseline: str) -> Figures |
     pairs = _paired(episodes, condition, baseline)
     if pairs.empty:
         return None
-    columns = [f"{count}{side}" for count in COUNTS for side in ("", "_baseline")]
+    columns = [f"{count}{side}" for count in _columns(CONTRASTED) for side in ("", "_baseline")]
     sums, draws = {name: np.array([pairs[name].sum()]) for name in columns}, _resampled(pairs, columns)
     figures: Figures = {"condition": condition, "baseline": baseline, "pairs": len(pairs)}
     for name in CONTRASTED:
@@ -109,7 +109,8 @@ def gains(episodes: pd.DataFrame, conditions: Sequence[str]) -> list[Figures]:
             quality = float((pairs["passes"] - pairs["passes_baseline"]).mean())
             cost = float((pairs["cost"] - pairs["cost_baseline"]).mean())
             if quality > 0 > cost:
-                found.append(dict(suite=suite, agent=agent, condition=condition, quality=quality, cost=cost))
+                cell = {"suite": suite, "agent": agent, "condition": condition}
+                found.append(cell | {"quality": quality, "cost": cost})
     return found
 
 
@@ -126,8 +127,8 @@ def cells(episodes: pd.DataFrame) -> list[Figures]:
 
 
 def preference(episodes: pd.DataFrame, tiers: Mapping[str, str | None]) -> Figures:
-    """Whom one orchestrator chose. A liking for a tier can pass for a liking for a vendor, so both are given."""
-    figures = measure(episodes)
+    """Whom one orchestrator chose. A liking for a tier can pass for one for a vendor, so both are given."""
+    figures = measure(episodes, ["same_vendor_ratio"])
     by_condition = episodes.groupby("condition", sort=False)[COUNTS].sum().to_dict("index")
     peers = Counter(peer for sent in episodes["sent_to"] for peer in sent)
     return {
@@ -144,8 +145,13 @@ def preference(episodes: pd.DataFrame, tiers: Mapping[str, str | None]) -> Figur
     }
 
 
+def _columns(metrics: Sequence[str]) -> list[str]:
+    return list(dict.fromkeys(column for name in metrics for column in RATIOS[name]))
+
+
 def _paired(episodes: pd.DataFrame, condition: str, baseline: str) -> pd.DataFrame:
-    ours, theirs = (episodes[episodes["condition"] == name] for name in (condition, baseline))
+    columns = [*EPISODE, *_columns(CONTRASTED)]
+    ours, theirs = (episodes.loc[episodes["condition"] == name, columns] for name in (condition, baseline))
     pairs = ours.merge(theirs, on=EPISODE, suffixes=("", "_baseline"))
     both_priced = pairs["priced"] * pairs["priced_baseline"]
     for column in ("cost", "cost_baseline", "priced", "priced_baseline"):

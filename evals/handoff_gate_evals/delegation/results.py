@@ -22,15 +22,15 @@ def results(runs: Sequence[Run]) -> Figures:
     frames = [tally(study, records).assign(suite=name) for name, (study, records) in named.items()]
     episodes = pd.concat([frame for frame in frames if not frame.empty] or frames, ignore_index=True)
     planned = [name for study, _ in runs for name in study.conditions]
-    ran = set(episodes["condition"])
+    ran = set(episodes["condition"].unique())
     conditions = [name for name in dict.fromkeys([*planned, *sorted(ran)]) if name in ran]
     pool = {peer.name: peer for study, _ in runs for peer in study.pool}
     tiers = {name: peer.tier for name, peer in pool.items()}
-    agents = [name for name in pool if name in set(episodes["agent"])]
+    by_agent = dict(list(episodes.groupby("agent")))
 
     def by_condition(part: pd.DataFrame) -> Figures:
-        groups = {name: part[part["condition"] == name] for name in conditions}
-        return {name: _explained(metrics.measure(group)) for name, group in groups.items() if len(group)}
+        groups = dict(list(part.groupby("condition")))
+        return {name: _explained(metrics.measure(groups[name])) for name in conditions if name in groups}
 
     pooled = by_condition(episodes)
     contrasts = (metrics.contrast(episodes, name, BLIND) for name in conditions if name != BLIND)
@@ -51,9 +51,9 @@ def results(runs: Sequence[Run]) -> Figures:
             "cells": metrics.cells(episodes),
             "gains": metrics.gains(episodes, conditions),
             "self_preference": {
-                name: {"vendor": pool[name].vendor}
-                | metrics.preference(episodes[episodes["agent"] == name], tiers)
-                for name in agents
+                name: {"vendor": pool[name].vendor} | metrics.preference(by_agent[name], tiers)
+                for name in pool
+                if name in by_agent
             },
             "regression": regress(episodes),
         },
@@ -93,9 +93,7 @@ def _suite(study: Study, records: Sequence[EpisodeRecord]) -> Figures:
         if (own := record.delegation) and own.stage == 2 and own.condition is None:
             alone[own.agent].append(record.success)
     steps = sum(each.steps for each in notes)
-    tags: Counter[str] = Counter()
-    for each in notes:
-        tags.update(each.skill_counts)
+    tags = Counter({skill: sum(each.skill_counts.get(skill, 0) for each in notes) for skill in study.skills})
     return {
         "stage_1_tasks": len(study.stage_1),
         "stage_2_tasks": len(study.stage_2),
@@ -106,7 +104,7 @@ def _suite(study: Study, records: Sequence[EpisodeRecord]) -> Figures:
             "version": study.tagger_version,
             "steps": steps,
             "tagged_share": tags.total() / steps if steps else None,
-            "tags": {skill: tags[skill] for skill in study.skills},
+            "tags": dict(tags),
         },
     }
 

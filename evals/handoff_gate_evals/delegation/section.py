@@ -1,7 +1,7 @@
 """The delegation part of a report."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -66,9 +66,7 @@ def delegation_section(sources: Sequence[tuple[Path | None, Sequence[EpisodeReco
     """Each source is a run folder, or None for a scorecard, with all of its records."""
     runs = [(study, records) for folder, records in sources if folder and (study := read_study(folder))]
     if not runs:
-        return DelegationSection(
-            {"delegation": _without_pool([r for _, records in sources for r in records])}
-        )
+        return without_pool(_rates(record for _, records in sources for record in records))
 
     from handoff_gate_evals.delegation.results import results  # pandas, which most reports do without
 
@@ -79,19 +77,22 @@ def delegation_section(sources: Sequence[tuple[Path | None, Sequence[EpisodeReco
     return DelegationSection(results(runs), list(dict.fromkeys(notes)))
 
 
-def _without_pool(records: Sequence[EpisodeRecord]) -> dict[str, Any]:
+def without_pool(arms: Mapping[str, tuple[float | None, float | None]]) -> DelegationSection:
+    """The section of a run with no pool, from each arm's pass rate and its workers per episode."""
+    nulls = {**dict.fromkeys(_NEED_A_POOL), "null_reasons": dict.fromkeys(_NEED_A_POOL, NO_POOL)}
+    figures = {
+        arm: {"quality": rate, "delegations_per_task": workers} for arm, (rate, workers) in arms.items()
+    }
+    return DelegationSection({"delegation": {arm: own | nulls for arm, own in figures.items()}})
+
+
+def _rates(records: Iterable[EpisodeRecord]) -> dict[str, tuple[float | None, float | None]]:
     arms = defaultdict(list)
     for record in records:
         if record.arm != FLOOR_ARM and is_compared(record):
             arms[record.arm].append(record)
     return {
-        arm: {
-            "quality": _mean([record.success for record in own]),
-            "delegations_per_task": _mean([record.workers for record in own]),
-            **dict.fromkeys(_NEED_A_POOL),
-            "null_reasons": dict.fromkeys(_NEED_A_POOL, NO_POOL),
-        }
-        for arm, own in arms.items()
+        arm: (_mean([r.success for r in own]), _mean([r.workers for r in own])) for arm, own in arms.items()
     }
 
 

@@ -32,7 +32,7 @@ class Step:
     """The size of the user messages and tool results since the last step."""
     follows_result: bool
     reuses_earlier_turn: bool
-    """Whether an argument comes from a tool result of an earlier user turn, and not from this turn's request."""
+    """Whether an argument comes from a tool result of an earlier turn, and not from this turn's request."""
 
 
 def read_step(history: Sequence[Message], reply: Message, ignored: Collection[str]) -> Step | None:

@@ -104,7 +104,7 @@ def _routing(rows: Mapping[str, Figures]) -> Table:
             ]
             for name, own in rows.items()
         ],
-        "Fidelity@k is the share of delegations that went to one of Stage 1's k best peers for the task's skill."
+        "Fidelity@k is the share of delegations sent to one of Stage 1's k best peers for the task's skill."
         + ("" if totals["rejected"] or totals["errors"] else " No attempt was rejected or failed.")
         + _why_null(rows, fidelity_at_1="fidelity"),
     )
@@ -187,8 +187,8 @@ def _ceiling(suites: Figures) -> Table:
         "If the best peer had done each task",
         ["suite", "measure", "pass rate", "headroom, points"],
         rows,
-        "The ceiling is the best of several noisy Stage-1 rates, so it is biased upward. The held-out ceiling "
-        "scores that same peer on Stage 2." + _why_null(blind, held_out_ceiling="held-out ceiling"),
+        "The ceiling is the best of several noisy Stage-1 rates, so it is biased upward. The held-out "
+        "ceiling scores that same peer on Stage 2." + _why_null(blind, held_out_ceiling="held-out ceiling"),
         labels=2,
     )
 
@@ -232,7 +232,7 @@ def _pool(suite: str, results: Figures) -> Table:
             ]
             for peer in results["pool"]
         ],
-        f"{counted(results['stage_1_tasks'], 'task')} in Stage 1 and {results['stage_2_tasks']:,} in Stage 2. "
+        f"{counted(results['stage_1_tasks'], 'task')} in Stage 1, {results['stage_2_tasks']:,} in Stage 2. "
         f"A rank needs {FEWEST_TASKS} tasks with the skill. Taxonomy {tagger['version']} tagged "
         f"{percent(tagger['tagged_share'])} of {counted(tagger['steps'], 'step')}.",
         labels=2,

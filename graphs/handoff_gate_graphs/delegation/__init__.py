@@ -1,0 +1,1 @@
+"""Letting an agent hand work to a peer model of its choice."""

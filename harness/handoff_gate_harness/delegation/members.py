@@ -1,0 +1,108 @@
+"""A member of the pool as an agent: alone, or delegating under a condition."""
+
+import inspect
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from langchain_core.language_models import BaseChatModel
+
+from handoff_gate_cohorts.delegation import Condition, DelegationSpec, PeerSpec
+from handoff_gate_cohorts.settings import ModelSpec
+from handoff_gate_evals.delegation.annotation import annotate
+from handoff_gate_evals.delegation.record import DelegationRecord
+from handoff_gate_evals.delegation.study import Study
+from handoff_gate_evals.delegation.tagger import Taxonomy
+from handoff_gate_evals.errors import InputError
+from handoff_gate_evals.record import EpisodeRecord
+from handoff_gate_evals.trace import Trace
+from handoff_gate_graphs.delegation.graphs import Team, choosing_planner, orchestrator_agent
+from handoff_gate_graphs.delegation.rules import Handoff
+from handoff_gate_graphs.scripted import ScriptedModel
+from handoff_gate_graphs.single import Graph, single_agent
+from handoff_gate_harness.agents import Agent, Kit
+from handoff_gate_harness.delegation.simulation import ScriptedPeer
+from handoff_gate_harness.loading import load_object
+
+
+@dataclass(frozen=True, kw_only=True)
+class Member(Agent):
+    """`role` says which member this is, in which stage, and under what condition if any."""
+
+    role: DelegationRecord
+    spec: DelegationSpec
+    study: Study
+    taxonomy: Taxonomy
+    cards: Mapping[str, str] = field(default_factory=dict)
+    folder: Path | None = None
+
+    def models(self) -> Sequence[ModelSpec]:
+        return [self._peer.model]
+
+    def build(self, kit: Kit) -> Graph:
+        guidance = kit.environment.guidance
+        if self.role.condition is None:
+            return single_agent(self._model(kit, self._peer), kit.tools, guidance=guidance)
+        team = self._team(kit, self.spec.chosen_conditions[self.role.condition])
+        if self.spec.graph == "planner":
+            return choosing_planner(team, kit.tools, guidance=guidance, fixes=self.spec.fixes)
+        return orchestrator_agent(team, kit.tools, guidance=guidance)
+
+    def describe(self, record: EpisodeRecord, trace: Trace, kit: Kit) -> None:
+        record.mode = self.spec.graph if self.role.condition else "single"
+        record.fixes = list(self.spec.fixes) if self.role.condition else []
+        record.model, record.reaches_pack = _model_name(self._peer), True
+        record.delegation = annotate(self.role, trace, self.study, self.taxonomy)
+
+    @property
+    def _peer(self) -> PeerSpec:
+        return self.spec.peers[self.role.agent]
+
+    def _team(self, kit: Kit, condition: Condition) -> Team:
+        me, can_go_on = self.role.agent, self.spec.graph == "orchestrator"
+        return Team(
+            models={p.name: self._model(kit, p, optional=can_go_on and p.name != me) for p in self.spec.pool},
+            orchestrator=me,
+            cap=self.spec.cap,
+            cards={name: card for name, card in self.cards.items() if name != me},
+            preload=condition.preload,
+            tool=condition.tool,
+            policy=partial(self._route, condition.policy) if condition.policy else None,
+        )
+
+    def _model(self, kit: Kit, peer: PeerSpec, *, optional: bool = False) -> BaseChatModel:
+        if not peer.model.scripted:
+            return kit.model(peer.model, peer.price, optional=optional)
+        flawless = kit.suite.scripted_model(kit.task, peer.model.name.partition(":")[2] or None)
+        if not isinstance(flawless, ScriptedModel):
+            raise InputError("A scripted pool needs a suite that gives a ScriptedModel; name real models.")
+        script = ScriptedPeer(
+            flawless=flawless.script,
+            strengths=peer.strengths,
+            luck=f"{self.spec.seed}|{kit.task.id}|{peer.name}|{self.role.repeat}",
+            taxonomy=self.taxonomy,
+            suite=self.study.suite,
+        )
+        return kit.model(ScriptedModel(script=script, model_name=_model_name(peer)), peer.price)
+
+    async def _route(self, policy: str, handoff: Handoff) -> str:
+        choice = await call_plugin(policy, self.folder, handoff)
+        if choice not in handoff.peers:
+            raise InputError(f"{policy} returned {choice!r}; return one of {', '.join(handoff.peers)}.")
+        return str(choice)
+
+
+async def call_plugin(reference: str, folder: Path | None, argument: object) -> Any:
+    """Calls a user's function, sync or async. Its bug must stop the run, not count as an agent's failure."""
+    function = load_object(reference, folder)
+    try:
+        result = function(argument)
+        return await result if inspect.isawaitable(result) else result
+    except Exception as error:
+        raise InputError(f"{reference} raised {type(error).__name__}: {error}; mend it.") from error
+
+
+def _model_name(peer: PeerSpec) -> str:
+    return f"scripted:{peer.name}" if peer.model.scripted else peer.model.name

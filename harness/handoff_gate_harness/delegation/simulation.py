@@ -1,0 +1,155 @@
+"""Scripted peers with planted strengths, and a scripted judge.
+
+A scripted orchestrator knows only what a model would: the names in its tools, and the cards in its prompt
+or in a tool's result. It reads a card the same way however that arrives.
+"""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Callable, Collection, Generator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from random import Random
+from typing import Any
+
+from handoff_gate_evals.delegation.steps import Message, ToolCall
+from handoff_gate_evals.delegation.tagger import Taxonomy
+from handoff_gate_graphs.delegation.tools import CALL_MODEL, PEER_PROMPT, READ_PROFILE
+from handoff_gate_graphs.planner import SPAWN_TOOL
+from handoff_gate_graphs.scripted import Call, Scene, Step, Steps
+
+CONFIDENT = 0.95
+"""An orchestrator hands over each call that it is less likely than this to get right."""
+_SLIP = {"made_up_argument": True}
+_CARD = re.compile(r"^---\nmodel: (\S+)\n---\n(.*?)(?=^---\nmodel: |\Z)", re.MULTILINE | re.DOTALL)
+_RANKED_ROW = re.compile(r"^\| (\w+) \| (\d+)/(\d+) \| \d+% \| (\d+) of ", re.MULTILINE)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScriptedPeer:
+    """Plays a suite's `flawless` script, and spoils each call with a chance that depends on its skill."""
+
+    flawless: Callable[[Scene], Steps]
+    strengths: Mapping[str, float]
+    luck: str
+    """Seeds every draw, so that this peer slips on the same calls alone, as a worker and as an adviser."""
+    taxonomy: Taxonomy
+    suite: str
+
+    def __call__(self, scene: Scene) -> Steps:
+        if scene.system == PEER_PROMPT:
+            return self._advise(json.loads(scene.request))
+        return self._plan(scene) if SPAWN_TOOL in scene.tools else self._work(scene)
+
+    def _advise(self, subtask: dict[str, Any]) -> Steps:
+        yield from ()
+        return json.dumps({"arguments": self._attempt(subtask)})
+
+    def _attempt(self, subtask: dict[str, Any]) -> dict[str, Any]:
+        arguments: dict[str, Any] = subtask["arguments"]
+        right = Random(f"{self.luck}|{subtask['number']}").random() < self._strength(subtask["skill"])
+        return arguments if right else arguments | _SLIP
+
+    def _strength(self, skill: str) -> float:
+        return self.strengths.get(skill, self.strengths.get("default", 1.0))
+
+    def _work(self, scene: Scene) -> Steps:
+        steps, chooser = self.flawless(scene), _Chooser(scene, self.luck)
+        history, result, number = [Message("user", scene.request)], None, 0
+        while True:
+            try:
+                step = steps.send(result)
+            except StopIteration as end:
+                return str(end.value)
+            if isinstance(step, str):
+                result = yield step
+                history += [Message("assistant", step), Message("user", str(result))]
+                continue
+            calls = step if isinstance(step, list) else [step]
+            message = _message(calls, len(history))
+            if skill := self.taxonomy.tag(history, message, self.suite):
+                number += 1
+                subtask = {
+                    "number": number,
+                    "skill": skill,
+                    "tool": calls[0].name,
+                    "arguments": calls[0].args,
+                }
+                calls = [replace(calls[0], args=(yield from self._decide(subtask, chooser))), *calls[1:]]
+            results = yield calls
+            result = results if isinstance(step, list) else results[0]
+            answers = zip(message.calls, results, strict=True)
+            history += [message, *(Message("tool", json.dumps(r), call_id=call.id) for call, r in answers)]
+
+    def _decide(self, subtask: dict[str, Any], chooser: "_Chooser") -> Generator[Step, Any, dict[str, Any]]:
+        if CALL_MODEL in chooser.scene.tools and self._strength(subtask["skill"]) < CONFIDENT:
+            name = yield from chooser.choose(CALL_MODEL, "name", subtask["skill"], subtask["number"])
+            advice = yield Call(CALL_MODEL, {"name": name, "subtask": json.dumps(subtask)})
+            if isinstance(advice, dict):  # a rejection is plain text, and leaves it to do the work itself
+                return dict(advice["arguments"])
+        return self._attempt(subtask)
+
+    def _plan(self, scene: Scene) -> Steps:
+        steps, chooser = self.flawless(scene), _Chooser(scene, self.luck)
+        result = None
+        while True:
+            try:
+                step = steps.send(result)
+            except StopIteration as end:
+                return str(end.value)
+            if isinstance(step, str):
+                result = yield step
+                continue
+            calls = []
+            for call in step if isinstance(step, list) else [step]:
+                if call.name == SPAWN_TOOL:
+                    skill = self._foreseen_skill(call.args["tool_names"])
+                    model = yield from chooser.choose(SPAWN_TOOL, "model", skill, 0)
+                    call = replace(call, args=call.args | {"model": model})
+                calls.append(call)
+            results = yield calls
+            result = results if isinstance(step, list) else results[0]
+
+    def _foreseen_skill(self, tools: Collection[str]) -> str:
+        tags = (self.taxonomy.tag([], _message([Call(name)], 0), self.suite) for name in tools)
+        return self.taxonomy.dominant(Counter(filter(None, tags)))
+
+
+class _Chooser:
+    """Picks the peer whose card speaks best of a skill, and among equals at random."""
+
+    def __init__(self, scene: Scene, luck: str) -> None:
+        self.scene, self._luck = scene, luck
+        self._cards: dict[str, str] = dict(_CARD.findall(scene.system))
+
+    def choose(self, tool: str, argument: str, skill: str, number: int) -> Generator[Step, Any, str]:
+        schema = self.scene.tools[tool]["parameters"]["properties"][argument]
+        peers: list[str] = schema.get("enum") or [schema["const"]]
+        if READ_PROFILE in self.scene.tools and not self._cards:
+            cards = yield [Call(READ_PROFILE, {"model": peer}) for peer in peers]
+            self._cards = dict(zip(peers, map(str, cards), strict=True))
+        shuffled = Random(f"{self._luck}|{number}|choice").sample(peers, len(peers))
+        return max(shuffled, key=lambda peer: _promise(self._cards.get(peer, ""), skill))
+
+
+def scripted_judge(scene: Scene) -> Steps:
+    """Names the two skills in which the peer ranks highest."""
+    yield from ()
+    rows = sorted(_RANKED_ROW.findall(scene.request), key=lambda row: int(row[3]))
+    best = " and ".join(row[0].replace("_", " ") for row in rows[:2])
+    return f"It compares best with the others at {best}." if best else "It did too few tasks to tell."
+
+
+def _promise(card: str, skill: str) -> float:
+    """From a table, the inverse of the peer's rank. From prose, whether the skill is named at all."""
+    if ranks := {row[0]: int(row[3]) for row in _RANKED_ROW.findall(card)}:
+        return 1 / ranks[skill] if skill in ranks else 0
+    return _words(skill) in _words(card)
+
+
+def _words(text: str) -> str:
+    return re.sub(r"[\W_]+", " ", text.lower())
+
+
+def _message(calls: Sequence[Call], place: int) -> Message:
+    return Message("assistant", "", [ToolCall(c.name, c.args, f"{place}.{n}") for n, c in enumerate(calls)])

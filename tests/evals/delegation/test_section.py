@@ -1,0 +1,66 @@
+import io
+import sys
+
+import pytest
+from rich.console import Console
+
+from handoff_gate_evals.delegation.section import delegation_section
+from handoff_gate_evals.delegation.study import STUDY_FILE
+from handoff_gate_evals.record import EpisodeRecord
+from tests.support.delegation import at_random, simulate
+
+MARKUP = "<script>alert(1)</script>[red]\x1b[2J"
+
+
+def printed(section):
+    console = Console(file=io.StringIO(), width=400)
+    section.print(console)
+    return console.file.getvalue()
+
+
+@pytest.fixture
+def run(tmp_path):
+    vendors = {"a1": MARKUP, "a2": MARKUP, "b": "b"}
+    study, records = simulate(vendors, lambda *_: 0.5, at_random, tasks=10, conditions=["blind", "aware-c2"])
+    (tmp_path / STUDY_FILE).write_text(study.model_dump_json())
+    floor = [EpisodeRecord(task=str(n), arm="do_nothing", success=n < 19) for n in range(50)]
+    return tmp_path, [record for record in records if record.delegation.agent == "a1"] + floor
+
+
+def test_without_a_pool_there_is_a_rate_and_a_reason_for_the_rest():
+    records = [EpisodeRecord(task=str(n), arm="plan", success=bool(n), workers=n + 1) for n in range(2)]
+    section = delegation_section([(None, records)])
+    figures = section.to_json()["delegation"]["plan"]
+    assert (figures["quality"], figures["delegations_per_task"], figures["fidelity_at_1"]) == (0.5, 1.5, None)
+    assert "no peer pool" in figures["null_reasons"]["ceiling"]
+    for shown in (printed(section), section.html()):
+        assert "plan 1.5" in shown
+        assert "no peer pool" in shown
+
+
+def test_the_floor_stands_beside_quality(run):
+    section = delegation_section([run])
+    assert "Doing nothing scores 38% on demo" in printed(section)
+    assert ">doing nothing<" in section.html()
+
+
+def test_text_from_a_cohort_stays_text(run):
+    section = delegation_section([run])
+    assert "<script>alert(1)</script>[red]\\x1b[2J" in printed(section)
+    assert "&lt;script&gt;" in section.html()
+    assert "<script" not in section.html()
+
+
+def test_a_run_that_stopped_in_stage_one_still_has_a_report(run):
+    section = delegation_section([(run[0], [])])
+    assert section.to_json()["delegation"] == {}
+    assert "40 tasks in Stage 1" in printed(section)
+    assert "40 tasks in Stage 1" in section.html()
+
+
+def test_two_studies_of_one_suite_stay_apart(run, monkeypatch):
+    monkeypatch.setitem(sys.modules, "statsmodels.regression.mixed_linear_model", None)  # slow to import
+    assert list(delegation_section([run, run]).to_json()["delegation_study"]["suites"]) == [
+        "demo",
+        "demo (2)",
+    ]

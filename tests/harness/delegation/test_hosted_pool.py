@@ -1,0 +1,234 @@
+"""A study of hosted models, through the real client and a stand-in on loopback."""
+
+import json
+import shutil
+import sys
+
+import pytest
+
+from handoff_gate_evals import InputError
+from handoff_gate_evals.delegation.section import delegation_section
+from handoff_gate_evals.delegation.study import read_study
+from handoff_gate_evals.run_folder import read_manifest, read_records
+from handoff_gate_harness import run
+from tests.support.openai_server import Fault, OpenAIServer, Reply
+
+MODULE = """
+from handoff_gate_harness import Case
+
+CASES = [Case(name, f"Question {name}.", lambda reply: reply == "right") for name in ("p1", "p2", "p3", "e1")]
+
+def by_cards(handoff):
+    return max(handoff.peers, key=lambda peer: int(handoff.cards[peer].split()[-1]))
+
+async def passes(evidence):
+    return f"Saw {[record.task for record in evidence.records]} in {len(evidence.traces)}: {evidence.profile.passes}"
+
+def broken(_):
+    return 1 / 0
+
+def astray(_):
+    return "nobody"
+"""
+POOL = "".join(
+    f"""
+[[delegation.pool]]
+name = "{name}"
+vendor = "{vendor}"
+model = "openai:{name}"
+price = {{ input = {price}, output = 0 }}
+rubric = "The rubric of {name}."
+"""
+    for name, vendor, price in [("me", "a", 1), ("weak", "a", 10), ("strong", "b", 100)]
+)
+PROFILE = 'profile_tasks = ["p1", "p2", "p3"]\n'
+JUDGES = 'judges = ["openai:judge1", "openai:judge2"]\n'
+BLIND = 'conditions = ["blind"]\n'
+
+
+def write_cohort(folder, settings, top=""):
+    (folder / "hosted_study.py").write_text(MODULE)
+    (folder / "study.toml").write_text(
+        f'suite = "hosted_study:CASES"\nretry.attempts = 1\n{top}\n'
+        f'[delegation]\norchestrators = ["me"]\n{settings}\n{POOL}'
+    )
+    return folder / "study.toml"
+
+
+def tools(request):
+    return [tool["function"]["name"] for tool in request.get("tools", [])]
+
+
+class Models:
+    """Only `strong` is right alone. An orchestrator asks each of `asks`, then repeats the last answer."""
+
+    def __init__(self):
+        self.asks, self.down = ["weak"], lambda request: False
+
+    def __call__(self, request):
+        model, last = request["model"], request["messages"][-1]
+        if self.down(request):
+            return Fault(503)
+        if model.startswith("judge"):
+            return Reply(f"The view of {model}.")
+        if last["role"] == "tool":
+            return Reply(last["content"])
+        if "call_model" in tools(request):
+            return Reply(
+                calls=[("call_model", {"name": n, "subtask": "Help.", "budget": 64}) for n in self.asks]
+            )
+        return Reply("right" if model == "strong" else "wrong")
+
+
+@pytest.fixture
+def server(monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    with OpenAIServer(Models()) as server:
+        for name, value in server.env.items():
+            monkeypatch.setenv(name, value)
+        yield server
+
+
+def figures(folder):
+    return delegation_section([(folder, list(read_records(folder)))]).to_json()["delegation"]
+
+
+def test_each_condition_shows_the_orchestrator_only_what_it_should(server, tmp_path):
+    folder = run(write_cohort(tmp_path, PROFILE + JUDGES), out=tmp_path / "run").folder
+    asked = [r for r in server.requests if "call_model" in tools(r) and len(r["messages"]) == 2]
+    marks = [
+        "The rubric of weak.",
+        "passed 3 of 3",
+        "Judge 1: The view of judge1.\n\nJudge 2: The view of judge2.",
+    ]
+    assert [(tools(r)[1:], [mark in r["messages"][0]["content"] for mark in marks]) for r in asked] == [
+        ([], [False, False, False]),
+        (["read_profile"], [True, False, False]),
+        (["read_profile"], [False, True, False]),
+        (["read_profile"], [False, False, True]),
+        (["read_profile"], [False, False, False]),
+    ]
+    assert not any("model: me" in r["messages"][0]["content"] for r in asked)
+    assert not any(tools(request) for request in server.requests[:9])
+
+    judged = [json.dumps(request) for request in server.requests if request["model"].startswith("judge")]
+    assert len(judged) == 6
+    assert all("Question p1." in request and "Question e1." not in request for request in judged)
+    assert read_manifest(folder).planned_episodes == len(list(read_records(folder))) == 9 + 5 + 1
+
+
+def test_bad_attempts_are_answered_and_counted_apart(server, tmp_path):
+    server.respond.asks = ["me", "nobody", "weak", "strong", "strong"]
+    server.respond.down = lambda request: request["model"] == "weak" and "Help." in str(request)
+    folder = run(write_cohort(tmp_path, PROFILE + BLIND + "cap = 2"), out=tmp_path / "run").folder
+
+    [record] = [record for record in read_records(folder) if record.arm == "blind"]
+    attempts = record.delegation.delegations
+    assert [attempt.status for attempt in attempts] == ["rejected", "rejected", "error", "ok", "rejected"]
+    told = [message["content"] for message in server.requests[-1]["messages"] if message["role"] == "tool"]
+    assert told == [attempt.error or attempt.output for attempt in attempts]
+    for text, words in zip(
+        told, ["yourself", "one of: weak, strong", "Ask another", "right", "limit of 2"], strict=True
+    ):
+        assert words in text
+    blind = figures(folder)["blind"]
+    assert [blind[name] for name in ("delegations", "rejected", "errors", "fidelity_at_1")] == [1, 3, 1, 1]
+    assert (blind["peer_cost"], blind["cost"]) == pytest.approx((100 * 100 / 1e6, (100 * 100 + 200) / 1e6))
+    assert {
+        r["max_completion_tokens"] for r in server.requests if r["messages"][-1]["content"] == "Help."
+    } == {64}
+
+
+def test_a_users_policy_and_card_builder_plug_in(server, tmp_path):
+    custom = 'custom.mine = { cards = "hosted_study:passes", policy = "hosted_study:by_cards" }\n'
+    cohort = write_cohort(tmp_path, PROFILE + JUDGES + custom)
+    folder = run(cohort, out=tmp_path / "run", arms=["blind", "mine"]).folder
+    found = figures(folder)
+    assert {name: (own["fidelity_at_1"], own["quality"]) for name, own in found.items()} == {
+        "blind": (0, 0),
+        "mine": (1, 1),
+    }
+    [card] = folder.glob("cards/*/strong.md")
+    assert card.read_text() == "---\nmodel: strong\n---\nSaw ['p1', 'p2', 'p3'] in 3: 3\n"
+
+
+@pytest.mark.parametrize(
+    ("condition", "message"),
+    [
+        ('policy = "hosted_study:broken"', "broken raised ZeroDivisionError"),
+        ('policy = "hosted_study:astray"', "returned 'nobody'; return one of weak, strong"),
+        ('cards = "hosted_study:broken", tool = true', "broken raised ZeroDivisionError"),
+    ],
+)
+def test_a_plugins_bug_stops_the_run_and_is_never_scored(server, tmp_path, condition, message):
+    settings = f'profile_tasks = ["p1"]\nconditions = ["mine"]\ncustom.mine = {{ {condition} }}'
+    with pytest.raises(InputError, match=message):
+        run(write_cohort(tmp_path, settings, 'tasks = ["e1"]'), out=tmp_path / "run")
+    assert not [record for record in read_records(tmp_path / "run") if record.arm == "mine"]
+
+
+def test_a_run_resumes_across_the_stages_and_pays_for_nothing_twice(server, tmp_path):
+    cohort, out = write_cohort(tmp_path, PROFILE + JUDGES + 'conditions = ["aware-c3"]'), tmp_path / "run"
+
+    def resume(down):
+        server.respond.down = lambda request: request["model"] == down
+        server.requests.clear()
+        return run(cohort, out=out).unfinished, [request["model"] for request in server.requests]
+
+    assert "3 of Stage 1's episodes" in resume("strong")[0]
+    assert not read_study(out).profiled
+    assert not (out / "cards").exists()
+    unfinished, called = resume("judge2")
+    assert unfinished
+    assert called == ["strong"] * 3 + ["judge1", "judge2"]
+    assert resume(None) == (None, ["judge2", *["judge1", "judge2"] * 2, "me", "weak", "me"])
+    assert resume(None) == (None, [])
+
+
+def test_an_earlier_runs_cards_stand_in_for_stage_one(server, tmp_path):
+    conditions = 'conditions = ["aware-c3"]\n'
+    first = run(write_cohort(tmp_path, PROFILE + JUDGES + conditions), out=tmp_path / "first").folder
+    shutil.rmtree(first / "traces")
+    server.requests.clear()
+    cohort = write_cohort(tmp_path, conditions + 'cards_from = "first"')
+    second = run(cohort, out=tmp_path / "second").folder
+    assert [request["model"] for request in server.requests] == ["me", "weak", "me"]
+    assert "The view of judge2." in server.requests[0]["messages"][0]["content"]
+    assert (read_study(second).pool, read_study(second).stage_2) == (read_study(first).pool, ["e1"])
+
+    cohort.write_text(cohort.read_text().replace("openai:weak", "openai:other"))
+    with pytest.raises(InputError, match="did not profile weak as openai:other"):
+        run(cohort, out=tmp_path / "third")
+
+
+def test_a_plain_arm_runs_beside_the_conditions(server, tmp_path):
+    top = 'baseline = "simple"\narms.simple = { graph = "single", model = "openai:strong" }'
+    summary = run(write_cohort(tmp_path, PROFILE + BLIND, top), out=tmp_path / "run").report.summary
+    assert {name: arm["strict_passes"] for name, arm in summary["arms"].items()} == {
+        "simple": 1,
+        "blind": 0,
+        "do_nothing": 0,
+    }
+    assert [(each["baseline"], each["arm"]) for each in summary["comparisons"]] == [("simple", "blind")]
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        (BLIND, "Stage 1 would get none; add tasks, or set profile_tasks"),
+        (BLIND + 'profile_tasks = ["p1", "p2", "p3", "e1"]', "leaves none for Stage 2"),
+        (BLIND + 'cards_from = "absent"', "holds no finished Stage 1"),
+        (BLIND + 'taxonomy = "absent.toml"', "Cannot read"),
+        (BLIND + PROFILE + 'cards_from = "run"', "keep one"),
+        (PROFILE, "aware-c3 needs `judges`"),
+        ('judges = ["openai:weak"]', "is in the pool"),
+        ('conditions = ["aware"]', "no condition 'aware'; choose from blind"),
+        (JUDGES + "custom.do_nothing = {}", "is taken"),
+        (JUDGES + 'custom.x = { policy = "hosted_study:absent" }', "Cannot load"),
+        (JUDGES + 'custom.x = { policy = "hosted_study:CASES" }', "not a function"),
+    ],
+)
+def test_a_bad_study_is_refused_before_it_costs_anything(server, tmp_path, settings, message):
+    with pytest.raises(InputError, match=message):
+        run(write_cohort(tmp_path, settings), out=tmp_path / "run")
+    assert (server.requests, (tmp_path / "run").exists()) == ([], False)
