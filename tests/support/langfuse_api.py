@@ -17,7 +17,13 @@ _GROUPS = {
     "usage": ["usageDetails"],
     "trace_context": ["tags", "traceName"],
 }
-_OPERATORS = {"=": operator.eq, ">=": operator.ge, "<": operator.lt, "all of": lambda a, b: set(a) >= set(b)}
+_OPERATORS = {
+    "=": operator.eq,
+    ">=": operator.ge,
+    "<": operator.lt,
+    "all of": lambda value, given: set(value) >= set(given),
+    "any of": lambda value, given: value in given,
+}
 _PARAMETERS = {
     "traceId": ("traceId", "="),
     "sessionId": ("sessionId", "="),

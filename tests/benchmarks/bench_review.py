@@ -1,0 +1,103 @@
+"""`handoff-gate review --json` on large JSON Lines exports, against parsing their rows and doing nothing.
+
+The rows are copies of one trace that the Langfuse SDK records from a real graph, with 500 traces
+interleaved at a time. Name another size to run a smaller one: `python -m tests.benchmarks.bench_review 100000`.
+"""
+
+import json
+import logging
+import math
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from tests.support.command import COMMAND
+from tests.support.langfuse_apps import THRICE, App, Recorder
+from tests.support.langfuse_rows import row, tool, turn
+
+SECONDS, MEGABYTES, GROWTH = 60, 1024, 12
+INTERLEAVED = 500
+
+
+def many_traces(path, rows, size):
+    halves = [json.dumps(each).split(rows[0]["traceId"]) for each in rows]
+    traces = math.ceil(size / len(rows))
+    with path.open("w") as file:
+        for first in range(0, traces, INTERLEAVED):
+            ids = [f"{n * 2654435761 % 2**32:032x}" for n in range(first, min(first + INTERLEAVED, traces))]
+            for parts in halves:
+                file.writelines(trace_id.join(parts) + "\n" for trace_id in ids)
+    return 3 * traces
+
+
+def one_trace(path, _, size):
+    workers = size // 3
+    with path.open("w") as file:
+        print(json.dumps(row("root")), file=file)
+        for n in range(workers):
+            for each in (
+                turn(f"g{n}", "root", (f"c{n}", "create_agent", {"goal": "Pay Alice"}), at=4 * n),
+                tool(f"c{n}", "root", "create_agent", "Paid.", at=4 * n + 2),
+                turn(f"w{n}", f"c{n}", at=4 * n + 2),
+            ):
+                print(json.dumps(each), file=file)
+    return workers
+
+
+def measure(write, rows, size):
+    with TemporaryDirectory() as folder:
+        export, output = Path(folder, "export.jsonl"), Path(folder, "review.json")
+        workers = write(export, rows, size)
+        started = time.perf_counter()
+        with output.open("w") as file:
+            child = subprocess.Popen([COMMAND, "review", export, "--json"], stdout=file)
+            _, child.returncode, usage = os.wait4(child.pid, 0)
+        seconds = time.perf_counter() - started
+        totals = json.loads(output.read_text())["totals"]
+        assert totals["workers"] == workers, totals
+
+        started = time.process_time()
+        with export.open() as file:
+            for line in file:
+                json.loads(line)
+        parsing = time.process_time() - started
+        cpu, megabytes = (
+            usage.ru_utime + usage.ru_stime,
+            usage.ru_maxrss / 2 ** (20 if sys.platform == "darwin" else 10),
+        )
+        print(
+            f"{totals['observations']:>9,} observations in {totals['traces']:>6,} traces, "
+            f"{export.stat().st_size / 2**20:>5,.0f} MB: {seconds:5.1f} s, {cpu:5.1f} s of CPU "
+            f"({cpu / parsing:.1f}x json.loads alone), peak {megabytes:,.0f} MB"
+        )
+    return seconds, cpu, megabytes
+
+
+def main(size=1_000_000):
+    logging.getLogger("langfuse").setLevel(logging.ERROR)
+    with Recorder() as recorder:
+        rows = recorder.record(App().planner(*THRICE))
+    print("review")
+    missed = []
+    for write, largest in ((many_traces, size), (one_trace, size // 10)):
+        (_, small, _), (seconds, large, megabytes) = (
+            measure(write, rows, n) for n in (largest // 10, largest)
+        )
+        print(f"  ten times the rows cost {large / small:.1f} times the CPU")
+        limits = {
+            "seconds": (seconds, SECONDS),
+            "MB": (megabytes, MEGABYTES),
+            "growth": (large / small, GROWTH),
+        }
+        missed += [
+            f"{name}: {value:.1f} > {limit}" for name, (value, limit) in limits.items() if value > limit
+        ]
+    if missed:
+        sys.exit(f"Over the budget: {'; '.join(missed)}")
+
+
+if __name__ == "__main__":
+    main(*map(int, sys.argv[1:]))
