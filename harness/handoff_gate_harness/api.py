@@ -10,8 +10,10 @@ from handoff_gate_cohorts.cohort import Cohort, CohortError
 from handoff_gate_cohorts.loading import load_cohort
 from handoff_gate_cohorts.settings import ModelSpec
 from handoff_gate_evals.errors import InputError
+from handoff_gate_evals.run_folder import iter_records
 from handoff_gate_harness.execution import execute
 from handoff_gate_harness.plans import Plan, comparison_plan
+from handoff_gate_harness.recording.uplink import server_is_set_up
 
 if TYPE_CHECKING:
     from handoff_gate_evals.comparison.report import Report
@@ -53,7 +55,12 @@ def run(
     except CohortError as error:
         raise InputError(str(error)) from None
     outcome = execute(chosen, plan, out=out, jobs=jobs, scheduler=scheduler, progress=progress)
-    return Run(outcome.folder, outcome.unfinished)
+    result = Run(outcome.folder, outcome.unfinished)
+    if server_is_set_up() and any(iter_records(result.folder)):
+        from handoff_gate_harness.recording.scores import send_verdicts
+
+        send_verdicts(result.folder, result.report.pairs)
+    return result
 
 
 def _overridden(cohort: Cohort, model: str | None, repeats: int | None) -> Cohort:

@@ -10,7 +10,7 @@ from langchain_core.language_models import BaseChatModel
 
 from handoff_gate_cohorts.settings import ModelSpec
 from handoff_gate_evals.record import INFRASTRUCTURE_ERROR, EpisodeRecord
-from handoff_gate_evals.run_folder import trace_path
+from handoff_gate_evals.run_folder import iter_records, trace_path
 from handoff_gate_evals.trace import Trace
 from handoff_gate_evals.trace_file import read_trace
 from handoff_gate_harness.agents import DoNothing, Episode
@@ -44,7 +44,7 @@ class Runner:
         self._faults_in_a_row = 0
         self._started = time.monotonic()
         self._tokens, self._cost = 0, 0.0
-        for record in store.records():
+        for record in iter_records(store.folder):
             self._tokens += record.tokens or 0
             self._cost += (record.cost or 0) + (record.user_cost or 0)
 

@@ -8,11 +8,17 @@ from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
-from pydantic import ValidationError
 
 from handoff_gate_evals.errors import InputError
 from handoff_gate_evals.record import EpisodeRecord
-from handoff_gate_evals.run_folder import MANIFEST, Manifest, read_manifest, record_path, trace_path
+from handoff_gate_evals.run_folder import (
+    MANIFEST,
+    Manifest,
+    read_manifest,
+    read_record,
+    record_path,
+    trace_path,
+)
 from handoff_gate_harness.errors import RunStopped
 
 RESERVE_BYTES = 4_000_000
@@ -45,10 +51,7 @@ class Store:
 
     def record(self, arm: str, task: str, repeat: int) -> EpisodeRecord | None:
         path = record_path(self.folder, arm, task, repeat)
-        return _read(path) if path.exists() else None
-
-    def records(self) -> Iterator[EpisodeRecord]:
-        return map(_read, (self.folder / "episodes").glob("[!.]*.json"))
+        return read_record(path) if path.exists() else None
 
     def save(self, arm: str, task: str, repeat: int, record_json: bytes, trace_json: bytes) -> None:
         """The record goes last: an episode is finished exactly when its record exists."""
@@ -102,13 +105,6 @@ def open_store(folder: Path) -> Iterator[Store]:
         with suppress(OSError):
             for path in created:
                 path.rmdir()
-
-
-def _read(path: Path) -> EpisodeRecord:
-    try:
-        return EpisodeRecord.model_validate_json(path.read_bytes())
-    except (OSError, ValidationError):
-        raise InputError(f"{path} is damaged; restore it, or delete it to run that episode again.") from None
 
 
 def _differences(name: str, was: Any, now: Any) -> Iterator[str]:

@@ -1,10 +1,10 @@
 """What the subcommands share: options, and where output goes."""
 
-import json
 import sys
 from pathlib import Path
 from typing import Annotated, Any
 
+import orjson
 import typer
 from rich.console import Console
 
@@ -23,4 +23,8 @@ def note(message: str) -> None:
 
 
 def print_json(result: Any) -> None:
-    sys.stdout.write(json.dumps(result, indent=2, allow_nan=False) + "\n")
+    style = (
+        orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE | orjson.OPT_NON_STR_KEYS | orjson.OPT_SERIALIZE_NUMPY
+    )
+    sys.stdout.flush()
+    sys.stdout.buffer.write(orjson.dumps(result, option=style))  # UTF-8, whatever the terminal's encoding

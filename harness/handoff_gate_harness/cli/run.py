@@ -1,11 +1,16 @@
 """`handoff-gate run`."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from handoff_gate_harness.cli.common import JsonFlag, note
+from handoff_gate_evals.errors import InputError
+from handoff_gate_harness.cli.common import HtmlOption, JsonFlag, note
+from handoff_gate_harness.cli.report import FailOnOption, show
+
+PAGE = "report.html"
 
 
 def run(
@@ -26,6 +31,8 @@ def run(
     scheduler: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="Play on this Dask cluster, or on a 'local' one.")
     ] = None,
+    fail_on: FailOnOption = None,
+    html: HtmlOption = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Run a cohort's arms on its tasks, and report on them."""
@@ -42,7 +49,11 @@ def run(
         scheduler=scheduler,
         progress=True,
     )
-    note(f"Run folder: {result.folder}")
     if result.unfinished:
+        # With no episode yet, or a full disk, there may be no report or page to give.
+        with suppress(InputError, typer.Exit):
+            show(result.report, as_json=as_json, fail_on=fail_on)
+            result.report.write_html(html or result.folder / PAGE)
         note(f"error: {result.unfinished} To resume, run the same command with --out {result.folder}")
         raise typer.Exit(1)
+    show(result.report, as_json=as_json, html=html or result.folder / PAGE, fail_on=fail_on)

@@ -29,7 +29,7 @@ def retry_policy(retry: Retry, before_sleep: Callable[[RetryCallState], None]) -
     backoff = wait_exponential_jitter(retry.first_wait, retry.max_wait, jitter=retry.first_wait)
 
     def wait(state: RetryCallState) -> float:
-        asked = _retry_after(state.outcome and state.outcome.exception())
+        asked = _retry_after(state.outcome.exception() if state.outcome else None)
         return backoff(state) if asked is None else min(max(asked, 0), retry.max_wait)
 
     return {

@@ -61,7 +61,8 @@ class LeanHandler(CallbackHandler):
         super().on_retriever_start(serialized, query, **self._lean(kwargs))
 
     def on_tool_start(self, serialized: Any, input_str: str, **kwargs: Any) -> None:
-        super().on_tool_start(serialized, input_str, **self._lean(kwargs) | {"color": None})
+        kwargs.pop("color", None)
+        super().on_tool_start(serialized, input_str, **self._lean(kwargs))
 
     def on_tool_error(self, error: BaseException, **kwargs: Any) -> None:
         if isinstance(error, InfrastructureError):  # a graph may swallow it, and then be blamed for it

@@ -41,6 +41,11 @@ def server_is_set_up() -> bool:
     return not switched_off and all(os.environ.get(name, "").strip() for name in _KEYS)
 
 
+def request_seconds() -> int:
+    given = os.environ.get("LANGFUSE_TIMEOUT", "")
+    return int(given) if given.isdecimal() else 5
+
+
 class Uplink:
     """The queue holds paths, so a slow server costs no memory and drops nothing."""
 
@@ -54,7 +59,7 @@ class Uplink:
                 "Authorization": f"Basic {b64encode(keys.encode()).decode()}",
                 "x-langfuse-ingestion-version": "4",
             },
-            timeout=float(os.environ.get("LANGFUSE_TIMEOUT") or 5),
+            timeout=request_seconds(),
             compression=Compression.Gzip,
         )
         self._paths: SimpleQueue[Path | None] = SimpleQueue()

@@ -1,0 +1,137 @@
+"""The single agent and the planner, on a pack too large to bind."""
+
+import asyncio
+import json
+
+import pytest
+from langchain_core.tools import StructuredTool
+
+from handoff_gate_graphs import Call, ScriptedModel
+from handoff_gate_graphs.errors import AgentBudgetSpent
+from handoff_gate_graphs.planner import planner_agent
+from handoff_gate_graphs.playbook import Playbook
+from handoff_gate_graphs.search import search
+from handoff_gate_graphs.single import single_agent
+from handoff_gate_graphs.toolbox import MAX_BOUND_TOOLS
+
+PAY = "venmo__create_transaction"
+CATALOG = (
+    (PAY, "Send money to a user."),
+    ("venmo__show_transactions", "Search or show a list of your transactions."),
+    ("phone__send_text_message", "Send a text message to a phone number."),
+    *((f"shop__item_{n}", f"Show item {n} of the shop.") for n in range(300)),
+)
+
+
+@pytest.fixture
+def ran():
+    return []
+
+
+@pytest.fixture
+def pack(ran):
+    def make(name, description):
+        async def work(delay: float = 0):
+            await asyncio.sleep(delay)
+            ran.append(name)
+            return "ok"
+
+        schema = {"type": "object", "properties": {"delay": {"type": "number"}}}
+        return StructuredTool(name=name, description=description, args_schema=schema, coroutine=work)
+
+    return [make(*entry) for entry in CATALOG]
+
+
+def watching(script, bound):
+    return ScriptedModel(script=lambda scene: bound.append(set(scene.tools)) or script(scene))
+
+
+async def ask(graph):
+    return await graph.ainvoke({"messages": [("user", "Pay Ada.")]}, {"recursion_limit": 500})
+
+
+@pytest.mark.parametrize(
+    ("query", "best"),
+    [("send money", PAY), ("text messages", "phone__send_text_message"), ("shop__item_17", "shop__item_17")],
+)
+def test_search_ranks_the_fitting_tool_first(query, best):
+    assert search(CATALOG, query, 8)[0] == best
+
+
+async def test_a_tool_is_bound_once_it_has_been_found(pack, ran):
+    def script(scene):
+        [found, *_] = yield Call("search_tools", {"query": "send money"})
+        yield Call(found["name"])
+        return "Done."
+
+    await ask(single_agent(watching(script, bound := []), pack))
+    assert (bound[0], PAY in bound[1], ran) == ({"search_tools"}, True, [PAY])
+
+
+async def test_no_request_holds_more_tools_than_providers_accept(pack):
+    def script(scene):
+        for start in range(0, 300, 100):
+            yield [Call("search_tools", {"query": f"shop__item_{n}"}) for n in range(start, start + 100)]
+        return "Done."
+
+    await ask(single_agent(watching(script, bound := []), pack))
+    assert max(map(len, bound)) == MAX_BOUND_TOOLS
+    assert {"search_tools", "shop__item_299"} <= bound[-1]
+
+
+async def test_a_wrong_name_is_answered_with_the_nearest(pack):
+    def script(scene):
+        return (yield Call("venmo__make_transaction"))
+
+    state = await ask(single_agent(ScriptedModel(script=script), pack))
+    assert f"The nearest are: {PAY}" in state["messages"][-1].text
+
+
+async def test_the_calls_of_one_message_run_in_the_order_written(pack, ran):
+    def script(scene):
+        yield [Call(f"shop__item_{n}", {"delay": 0.03 - n / 100}) for n in range(3)]
+        return "Done."
+
+    await ask(single_agent(ScriptedModel(script=script), pack))
+    assert ran == ["shop__item_0", "shop__item_1", "shop__item_2"]
+
+
+def pay(request):
+    yield Call(PAY)
+    return "Paid."
+
+
+@pytest.mark.parametrize(
+    ("habit", "fix", "payments_without", "payments_with"),
+    [
+        ({"relaunches": 2}, "gate", 3, 1),
+        ({"relaunches": 2, "in_parallel": True}, "gate", 3, 1),
+        ({"relaunches": 2}, "worker_cap", 3, 1),
+        ({"relaunches": 2}, "finish_after_success", 3, 1),
+        ({"asks_human": True}, "unattended", 0, 1),
+        ({"idle_first_worker": True}, "require_tool_use", 0, 1),
+    ],
+)
+async def test_each_fix_cures_its_habit(pack, ran, habit, fix, payments_without, payments_with):
+    model = ScriptedModel(script=Playbook(solve=pay, tools=[PAY], **habit))
+    await ask(planner_agent(model, pack))
+    assert len(ran) == payments_without
+    await ask(planner_agent(model, pack, fixes=[fix]))
+    assert len(ran) - payments_without == payments_with
+
+
+@pytest.mark.parametrize(("fixes", "attempts"), [([], 2), (["note_tools"], 1), (["soft_drop"], 1)])
+async def test_an_unregistered_note_tool_costs_an_attempt_without_a_fix(pack, ran, fixes, attempts):
+    model = ScriptedModel(script=Playbook(solve=pay, tools=[PAY], unregistered=["note"]))
+    messages = (await ask(planner_agent(model, pack, fixes=fixes)))["messages"]
+    assert (sum(m.type == "tool" and m.name == "create_agent" for m in messages), ran) == (attempts, [PAY])
+
+
+async def test_a_worker_out_of_budget_is_a_failure_that_the_planner_hears_of(pack):
+    def spent(scene):
+        raise AgentBudgetSpent("No calls left.")
+
+    planner = ScriptedModel(script=Playbook(solve=pay, tools=[PAY]))
+    messages = (await ask(planner_agent(planner, pack, worker_model=ScriptedModel(script=spent))))["messages"]
+    assert json.loads(messages[-2].text)["status"] == "failed"
+    assert messages[-1].text.startswith("FAILED")

@@ -1,0 +1,170 @@
+"""A user's graphs, suites and MCP servers."""
+
+import json
+from contextlib import asynccontextmanager
+
+import pytest
+from langchain.agents import create_agent
+from langchain_core.runnables import RunnableLambda
+from langgraph.graph import MessagesState, StateGraph
+from langgraph.prebuilt import ToolNode, tools_condition
+
+from handoff_gate_evals import InputError
+from handoff_gate_graphs import Call, ScriptedModel
+from handoff_gate_harness import InfrastructureError, run
+from tests.support.command import handoff_gate
+from tests.support.openai_server import OpenAIServer, Reply
+from tests.support.toy import ROOT, SIMPLE, Bank, Payments, acted, cohort_file
+
+HERE = "tests.harness.test_own_agents"
+
+
+def asks_twice(request):
+    """A model that puts every question to the clerk twice."""
+    [offered] = [tool["function"]["name"] for tool in request["tools"]]
+    question = request["messages"][0]["content"]
+    answers = [json.dumps(m["content"]) for m in request["messages"] if m["role"] == "tool"]
+    if offered == "ask_clerk" and len(answers) < 2:
+        return Reply(calls=[(offered, {"question": question})])
+    return Reply(answers[0]) if answers else Reply(calls=[(offered, {"item": question.split()[2]})])
+
+
+def test_the_documented_example_runs_with_its_mcp_server(tmp_path):
+    with OpenAIServer(asks_twice) as server:
+        cohort = ROOT / "examples/own_agents/compare.toml"
+        done = handoff_gate(
+            "run", cohort, "--model", "openai:gpt-test", "--json", cwd=tmp_path, env=server.env
+        )
+    assert done.returncode == 0, done.stderr
+    report = json.loads(done.stdout)
+    passes = {name: arm["strict_passes"] for name, arm in report["arms"].items()}
+    assert passes == {"alone": 2, "team": 2, "do_nothing": 0}
+    team, [comparison] = report["arms"]["team"], report["comparisons"]
+    assert (team["spawn_attempts"], team["workers"], team["gate_returns"]) == (4, 2, 2)
+    assert comparison["fair_pairs"] == 2
+
+
+def test_an_mcp_server_with_no_tools_stops_the_run_before_it_starts(tmp_path):
+    (tmp_path / "empty.py").write_text("from mcp.server.fastmcp import FastMCP\nFastMCP('empty').run()\n")
+    cohort = cohort_file(tmp_path, f'{SIMPLE}[mcp.empty]\ncommand = "python"\nargs = ["empty.py"]\n')
+    done = handoff_gate("run", cohort, "--out", tmp_path / "run", cwd=ROOT)
+    assert (done.returncode, (tmp_path / "run").exists()) == (2, False)
+    assert "'empty' lists no tools" in done.stderr
+
+
+def test_an_mcp_server_that_cannot_start_is_named(tmp_path):
+    cohort = cohort_file(tmp_path, f'{SIMPLE}[mcp.gone]\ncommand = "{tmp_path}/absent"\n')
+    with pytest.raises(InfrastructureError, match="'gone' did not start"):
+        run(cohort, out=tmp_path / "run")
+
+
+def forgiving(model, tools):
+    """Plain nodes and a sync model call, in a graph that turns every tool error into a message."""
+    graph = StateGraph(MessagesState)
+    graph.add_node("think", lambda state: {"messages": [model.bind_tools(tools).invoke(state["messages"])]})
+    graph.add_node("tools", ToolNode(tools, handle_tool_errors=True))
+    graph.set_entry_point("think").add_conditional_edges("think", tools_condition).add_edge("tools", "think")
+    return graph.compile()
+
+
+def crashing(model, tools):
+    return create_agent(model, tools) | RunnableLambda(lambda state: 1 / 0)
+
+
+def half_equipped(model, tools):
+    return create_agent(model, [RunnableLambda(str).as_tool(name="echo", arg_types={"text": str})])
+
+
+def uncompiled(model, tools):
+    return StateGraph(MessagesState)
+
+
+def play(tmp_path, graph, **options):
+    cohort = cohort_file(tmp_path, f'[arms.mine]\ngraph = "{HERE}:{graph}"\n', count=1, **options)
+    [record] = acted(run(cohort, out=tmp_path / "run").folder)
+    return record
+
+
+def test_a_plain_state_graph_is_recorded_and_judged(tmp_path):
+    record = play(tmp_path, "forgiving")
+    assert (record.success, record.iterations, record.tool_calls) == (True, 2, 1)
+    assert (record.mode, record.reaches_pack) == ("single", True)
+
+
+def test_an_outage_that_the_graph_swallows_is_still_not_its_failure(tmp_path):
+    record = play(tmp_path, "forgiving", outage=tmp_path)
+    assert (record.success, record.stop_reason) == (None, "infrastructure_error")
+
+
+def test_an_agent_that_raises_is_judged(tmp_path):
+    record = play(tmp_path, "crashing")
+    assert (record.stop_reason, record.success) == ("agent_error", True)
+    assert record.error == "ZeroDivisionError: division by zero"
+
+
+@pytest.mark.filterwarnings("ignore:.*beta")
+def test_a_graph_that_drops_tools_is_marked(tmp_path):
+    assert play(tmp_path, "half_equipped").reaches_pack is False
+
+
+@pytest.mark.parametrize(
+    ("graph", "message"),
+    [
+        ("absent", "Cannot load"),
+        ("asks_twice", "function of \\(model, tools\\)"),
+        ("uncompiled", "compiled graph"),
+    ],
+)
+def test_a_wrong_factory_is_bad_input(tmp_path, graph, message):
+    with pytest.raises(InputError, match=message):
+        play(tmp_path, graph)
+
+
+class Talks(Payments):
+    needs_user = True
+
+    @asynccontextmanager
+    async def open(self, task):
+        yield Counter(self, task)
+
+    def scripted_model(self, task, variant):
+        def customer(scene):
+            yield from ()
+            return task.id
+
+        def clerk(scene):
+            payee = yield "Whom shall I pay?"
+            yield Call("pay", {"to": payee})
+            return "Paid."
+
+        return ScriptedModel(script=customer if variant == "user" else clerk)
+
+
+class Counter(Bank):
+    """The tool appears only on the second turn."""
+
+    async def begin(self):
+        self.later, self.tools = self.tools, []
+        return "I want to pay someone."
+
+    async def reply(self, answer):
+        if self.tools or not self.user_model:
+            return None
+        self.tools = self.later
+        return (await self.user_model.ainvoke(answer)).text
+
+
+def test_a_simulated_user_has_turns_and_costs_of_its_own(tmp_path):
+    cohort = tmp_path / "talks.toml"
+    cohort.write_text(
+        f"""
+        suite = "{HERE}:Talks"
+        tasks = ["t0"]
+        arms.simple.graph = "single"
+        prices.scripted = {{ input = 0, output = 0 }}
+        prices."scripted:user" = {{ input = 1, output = 1 }}
+        """
+    )
+    [record] = acted(run(cohort, out=tmp_path / "run").folder)
+    assert (record.success, record.iterations, record.answer, record.cost) == (True, 3, "Paid.", 0)
+    assert record.user_cost > 0

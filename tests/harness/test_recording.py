@@ -1,0 +1,106 @@
+"""What Langfuse's handler leaves in the run folder, and on a server."""
+
+import json
+import socket
+
+import pytest
+
+from handoff_gate_evals.analysis import analyse
+from handoff_gate_evals.run_folder import trace_path
+from handoff_gate_evals.trace_file import read_trace
+from handoff_gate_harness import run
+from tests.support.command import handoff_gate
+from tests.support.langfuse_server import Fault, LangfuseServer
+from tests.support.openai_server import OpenAIServer, Reply
+from tests.support.toy import IMPORTABLE, PLANNERS, SIMPLE, acted, cohort_file
+
+
+def test_workers_nest_under_their_planner_and_count_once(tmp_path):
+    folder = run(
+        cohort_file(tmp_path, PLANNERS, 'tasks = ["t1"]'), out=tmp_path / "run", arms=["plan"]
+    ).folder
+    [record], analysis = acted(folder), analyse(read_trace(trace_path(folder, "plan", "t1", 0)))
+    lines = [[node.observation.name for node in each.node.ancestors()] for each in analysis.generations]
+    assert lines.count(["worker", "create_agent", "planner", "episode"]) == 4
+    assert lines.count(["planner", "episode"]) == 4 == len(lines) - 4
+    assert record.tokens == sum(each.observation.usage["total"] for each in analysis.generations)
+    assert (record.double_counted, record.trace_id, analysis.tree.orphans) == (0, analysis.trace.id, [])
+
+
+def test_recording_opens_no_connection(tmp_path, monkeypatch):
+    reached = []
+    monkeypatch.setattr(socket.socket, "connect", lambda _, address: reached.append(address))
+    folder = run(cohort_file(tmp_path, count=1), out=tmp_path / "run").folder
+    assert ([record.iterations for record in acted(folder)], reached) == ([2], [])
+
+
+def test_a_shell_that_turns_tracing_off_still_gets_counts(tmp_path):
+    off = {
+        "LANGFUSE_TRACING_ENABLED": "false",
+        "OTEL_SDK_DISABLED": "true",
+        "OTEL_TRACES_SAMPLER": "always_off",
+    }
+    cut = {"OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT": "5", "OTEL_ATTRIBUTE_COUNT_LIMIT": "2"}
+    handoff_gate("run", cohort_file(tmp_path, count=1), "--out", tmp_path / "run", env=IMPORTABLE | off | cut)
+    [record] = acted(tmp_path / "run")
+    assert (record.iterations, record.tool_calls, record.generations_without_usage) == (2, 1, 0)
+
+
+@pytest.fixture
+def long_episode(tmp_path, monkeypatch):
+    def play(turns):
+        def respond(request):
+            done = sum(message["role"] == "tool" for message in request["messages"])
+            return Reply(calls=[("pay", {"to": f"person {done}"})]) if done < turns else Reply("Done.")
+
+        with OpenAIServer(respond) as server:
+            for name, value in server.env.items():
+                monkeypatch.setenv(name, value)
+            cohort = cohort_file(tmp_path, f"{SIMPLE}[budget]\nmodel_calls = 200\n", count=1, padding=200)
+            folder = run(cohort, model="openai:gpt-test", out=tmp_path / str(turns)).folder
+        return trace_path(folder, "simple", "t0", 0), server.requests
+
+    return play
+
+
+def test_bytes_grow_in_step_with_the_episode_and_every_prompt_is_there(long_episode):
+    (short, _), (long, requests) = long_episode(10), long_episode(100)
+    assert long.stat().st_size <= 12 * short.stat().st_size
+
+    prompts = [each.input for each in read_trace(long).observations if each.type == "GENERATION"]
+    stored = [[message["content"] or None for message in prompt] for prompt in prompts]
+    assert stored == [[m["content"] or None for m in each["messages"]] + each["tools"] for each in requests]
+
+
+def run_with(server, tmp_path, monkeypatch):
+    for name, value in (server.env | {"LANGFUSE_TIMEOUT": "1"}).items():
+        monkeypatch.setenv(name, value)
+    return run(cohort_file(tmp_path, SIMPLE + PLANNERS), model="scripted:asks", out=tmp_path / "run").folder
+
+
+def test_a_server_gets_the_same_traces_with_tags_and_scores(tmp_path, monkeypatch, caplog):
+    with LangfuseServer() as server:
+        folder = run_with(server, tmp_path, monkeypatch)
+        there = handoff_gate("review", "--tag", "cohort:toy", "--json")
+    here = handoff_gate("review", folder, "--json")
+    assert json.loads(there.stdout)["totals"] == json.loads(here.stdout)["totals"]
+    assert json.loads(there.stdout)["totals"]["gate_returns"] == 1
+
+    for record in acted(folder):
+        rows = [row for row in server.rows if row["traceId"] == record.trace_id]
+        scores = {s["name"]: s["value"] for s in server.scores.values() if s["traceId"] == record.trace_id}
+        assert {f"arm:{record.arm}", "cohort:toy", "repeat:0"} <= set(rows[0]["tags"])
+        assert (scores["strict_pass"], scores["stop_reason"]) == (record.success, record.stop_reason)
+        assert scores.get("fair_pair") == {"simple": None, "plan": 0, "gated": 1}[record.arm]
+    assert "not delivered" not in caplog.text
+
+
+@pytest.mark.parametrize("fault", [Fault(503), Fault(401), Fault(hang=60)], ids=["down", "refusing", "slow"])
+def test_a_failing_server_costs_a_warning_and_no_episode(tmp_path, monkeypatch, caplog, fault):
+    with LangfuseServer(fault=lambda exchange: fault) as server:
+        folder = run_with(server, tmp_path, monkeypatch)
+    spans = sum(len(read_trace(path).observations) for path in (folder / "traces").iterdir())
+    assert [record.success is None for record in acted(folder)] == [False] * 6
+    assert f"{spans} of {spans} spans were not delivered" in caplog.text
+    assert "scores were not delivered" in caplog.text
+    assert server.env["LANGFUSE_SECRET_KEY"] not in caplog.text
