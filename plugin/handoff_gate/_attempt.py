@@ -1,0 +1,177 @@
+"""One spawn attempt on its way through the guards. However many it passes, it ends in one event."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal
+
+from langchain_core.messages import AIMessage, BaseMessage, ToolCall, ToolMessage
+from langchain_core.runnables import RunnableConfig
+from langgraph.errors import GraphBubbleUp
+
+from handoff_gate._events import GateEvent, Listener, Reason, emit, kind_of
+from handoff_gate._handoffs import bookmark
+from handoff_gate._mode import Mode
+from handoff_gate._outputs import (
+    Output,
+    answer_in,
+    as_json,
+    handoff_in,
+    messages_in,
+    with_answer,
+    with_update,
+)
+from handoff_gate._record import Content, Entry, Record, attempt_key
+from handoff_gate._results import judge
+from handoff_gate._runs import History, agent_run, graph_run, stamped
+from handoff_gate._state import as_update
+
+Host = Literal["agent", "tool_node", "supervisor", "node"]
+Proceed = Callable[[ToolCall], Awaitable[Output]]
+Stage = Callable[["Attempt", Proceed, ToolCall], Awaitable[Output]]
+
+NODE_CALL = "node:"
+"""Starts the id of an attempt that no tool call stands behind."""
+
+
+@dataclass(kw_only=True)
+class Attempt:
+    host: Host
+    mode: Mode
+    config: RunnableConfig
+    state: Any
+    messages: History
+    """The history up to the planner's request."""
+    step: str
+    call: ToolCall
+    calls: Sequence[ToolCall]
+    """The unanswered calls of this step in order, this one among them."""
+    runs_in_thread: bool = False
+
+    # Filled in by the guards.
+    listeners: list[Listener] = field(default_factory=list)
+    deferred: list[Stage] = field(default_factory=list)
+    """Companions listed before a gate, which it runs if it lets the call through."""
+    held: set[str | None] = field(default_factory=set)
+    """The calls of this step that a gate will not let through."""
+    job: str = ""
+    follow_up: str = ""
+    dropped: tuple[str, ...] = ()
+    passed_gate: bool = False
+    started: bool = False
+    entry: Entry | None = None
+    twins: list[tuple[ToolCall, Entry, BaseMessage]] = field(default_factory=list)
+    """Calls of this step for the same job, which this attempt answers."""
+    twins_answered: bool = False
+    is_twin: bool = False
+
+    @cached_property
+    def record(self) -> Record:
+        """The run's record. An attempt whose guards never read it does not write it either."""
+        if self.host == "agent":
+            return agent_run(self.state)
+        workers = [self.call["name"]] if self.host == "node" else []
+        return graph_run(self.state, self.messages, self.config, workers)
+
+    @property
+    def ahead(self) -> Sequence[ToolCall]:
+        return self.calls[: [call["id"] for call in self.calls].index(self.call["id"])]
+
+    @property
+    def planners_calls(self) -> set[str | None]:
+        asked = (message.tool_calls for message in self.messages if isinstance(message, AIMessage))
+        return {call["id"] for calls in asked for call in calls}
+
+    def answer_in(self, output: Output) -> BaseMessage:
+        return answer_in(output, self.call, {message.id for message in self.messages})
+
+    def decide(self, reason: Reason, **details: Any) -> Entry:
+        self.entry = Entry(
+            tool=self.call["name"],
+            step=self.step,
+            reason=reason,
+            job=self.job,
+            follow_up=self.follow_up,
+            **details,
+        )
+        return self.entry
+
+    def answer(self, reason: Reason, content: Content) -> BaseMessage:
+        """The gate's own answer, in place of a worker's."""
+        self.decide(reason, content="" if reason == "duplicate" else content)
+        return reply(self.call, reason, content)
+
+    def conclude(self, output: Output, call: ToolCall, verdict: Callable[[BaseMessage], Reason]) -> Entry:
+        """Decides how the worker that gave `output` ended."""
+        answer = self.answer_in(output)
+        details = {"goal": as_json(call["args"]), "content": answer.content}
+        if (handoff := handoff_in(output)) and judge(answer, call) == "succeeded":
+            return self.decide("handed_off", handoff=bookmark(handoff, self.messages), **details)
+        return self.decide(verdict(answer), **details)
+
+    async def run(self, guarded: Awaitable[Output]) -> Output:
+        """Awaits the guards and the worker, reports how the attempt ended, and saves the record."""
+        try:
+            output = await guarded
+        except GraphBubbleUp:  # a pause: the attempt goes on after the resume
+            raise
+        except BaseException as error:
+            stop: Reason = "raised" if isinstance(error, Exception) else "cancelled"
+            await self._report(self.call, self.decide(stop if self.started else "gate_error"))
+            raise
+        if self.is_twin:
+            return output
+        entry = self.entry or self.conclude(output, self.call, lambda answer: judge(answer, self.call))
+        decisions = [(self.call, entry), *((call, twin) for call, twin, _ in self.twins)]
+        for call, decision in decisions:
+            await self._report(call, decision)
+        if "record" not in vars(self):
+            return output
+        self.record.attempts.update({attempt_key(self.step, call["id"]): e for call, e in decisions[::-1]})
+        return self._saving(output, entry)
+
+    def _saving(self, output: Output, entry: Entry) -> Output:
+        answers = [] if self.twins_answered else [answer for _, _, answer in self.twins]
+        handoff = handoff_in(output)
+        if handoff and all(message.id != self.step for message in messages_in(handoff)):
+            answers = []  # the handoff leaves the twins' calls behind
+        if self.host == "agent" and (handoff or entry.succeeded or entry.failed):
+            only = None if handoff else attempt_key(self.step, self.call["id"])
+            output = with_answer(output, self.call, lambda answer: stamped(answer, self.record, only))
+        return with_update(output, as_update(self.record), answers)
+
+    async def _report(self, call: ToolCall, entry: Entry) -> None:
+        dropped = self.dropped if call is self.call else ()
+        await emit(event_for(call, entry, dropped), self.listeners, self.config, self.mode)
+
+
+def event_for(call: ToolCall, entry: Entry, dropped: tuple[str, ...] = ()) -> GateEvent:
+    return GateEvent(
+        kind=kind_of(entry.reason),
+        reason=entry.reason,
+        tool=call["name"],
+        tool_call_id=call["id"] or "",
+        job=entry.job.strip("\n").replace("\n", "/") or None,
+        dropped=dropped,
+    )
+
+
+def reply(call: ToolCall, reason: Reason, content: Content) -> BaseMessage:
+    """The gate's own answer to a call. A return is a success, and a refusal an error."""
+    if (call["id"] or "").startswith(NODE_CALL):
+        return AIMessage(content, name=call["name"])
+    status = "success" if kind_of(reason) == "return" else "error"
+    return ToolMessage(content, name=call["name"], tool_call_id=call["id"], status=status)
+
+
+def last_request(messages: History, call: ToolCall | None = None) -> tuple[History, list[ToolCall]]:
+    """The history up to the model's last message (the last that holds `call`), and its unanswered calls."""
+    for place in reversed(range(len(messages))):
+        asked = messages[place]
+        if isinstance(asked, AIMessage) and (
+            not call or any(c["id"] == call["id"] for c in asked.tool_calls)
+        ):
+            answered = {m.tool_call_id for m in messages[place:] if isinstance(m, ToolMessage)}
+            answered.discard(call["id"] or "" if call else "")
+            return messages[: place + 1], [c for c in asked.tool_calls if c["id"] not in answered]
+    return messages, [call] if call else []

@@ -1,0 +1,30 @@
+"""Misuse and run failure, under separate roots."""
+
+from inspect import iscoroutinefunction
+
+
+class GateError(ValueError):
+    """The gate or a companion is set up in a way that cannot work."""
+
+
+class LedgerError(RuntimeError):
+    """The ledger could not be used, so no worker was started."""
+
+
+def require_at_least(least: int, **options: object) -> None:
+    for name, value in options.items():
+        if not isinstance(value, int) or isinstance(value, bool) or value < least:
+            raise GateError(f"{name} must be a whole number of {least} or more, not {value!r}.")
+
+
+def require_choice(choices: tuple[str, ...], **options: object) -> None:
+    for name, value in options.items():
+        if value not in choices:
+            raise GateError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
+
+
+def require_functions(**options: object) -> None:
+    """Each option is None or a plain function: a coroutine would never be awaited."""
+    for name, value in options.items():
+        if value is not None and (not callable(value) or iscoroutinefunction(value)):
+            raise GateError(f"{name} must be a plain (not async) function, not {value!r}.")

@@ -1,0 +1,103 @@
+"""Reads and amends what a tool or a node returns: a message, a `Command`, or a list of them."""
+
+import json
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from langchain_core.messages import AIMessage, BaseMessage, ToolCall, ToolMessage, convert_to_messages
+from langgraph.types import Command, Overwrite, Send
+
+from handoff_gate._record import KEY, merge
+
+Output = Any
+"""LangGraph's own types say `ToolMessage | Command`, and it also passes lists of them."""
+
+
+def parts(output: Output) -> list[Any]:
+    return output if isinstance(output, list) else [output]
+
+
+def update_of(part: Any) -> Mapping[str, Any]:
+    if isinstance(part, BaseMessage):
+        return {"messages": [part]}
+    return part.update if isinstance(part.update, Mapping) else {}
+
+
+def messages_in(output: Output) -> list[BaseMessage]:
+    found = []
+    for part in parts(output):
+        messages = update_of(part).get("messages") or []
+        messages = messages.value if isinstance(messages, Overwrite) else messages
+        found += convert_to_messages(messages if isinstance(messages, list) else [messages])
+    return found
+
+
+def answer_in(output: Output, call: ToolCall, known: Collection[str | None] = ()) -> BaseMessage:
+    """The worker's answer: its reply to the call, or else its last new message, or else its update."""
+    messages = messages_in(output)
+    for message in reversed(messages):
+        if _answers(message, call):
+            return message
+    if new := [message for message in messages if message.id is None or message.id not in known]:
+        return new[-1]
+    update = {key: value for part in parts(output) for key, value in without_messages(part).items()}
+    return AIMessage(as_json(update))
+
+
+def without_messages(part: Any) -> dict[str, Any]:
+    return {key: value for key, value in update_of(part).items() if key not in ("messages", KEY)}
+
+
+def handoff_in(output: Output) -> Command[Any] | None:
+    """The command, if there is one, that leaves this graph for its parent."""
+    return next((p for p in parts(output) if isinstance(p, Command) and p.graph == Command.PARENT), None)
+
+
+def targets(command: Command[Any]) -> list[str | Send]:
+    return [command.goto] if isinstance(command.goto, str | Send) else list(command.goto)
+
+
+def with_answer(output: Output, call: ToolCall, change: Callable[[ToolMessage], ToolMessage]) -> Output:
+    """`output` with its reply to `call` changed."""
+    if isinstance(output, list):
+        return [with_answer(part, call, change) for part in output]
+    if isinstance(output, BaseMessage):
+        return change(output) if isinstance(output, ToolMessage) and _answers(output, call) else output
+    if not isinstance(messages := update_of(output).get("messages"), list):
+        return output
+    changed = [change(message) if _answers(message, call) else message for message in messages]
+    return replace(output, update={**output.update, "messages": changed})
+
+
+def with_update(output: Output, update: Mapping[str, Any], messages: Sequence[BaseMessage] = ()) -> Output:
+    """`output` with more to write. It stays one `Command` where it can: other middleware expects that."""
+    if isinstance(output, list):
+        if not (handoff := handoff_in(output)):
+            return [*output, with_update(Command(), update, messages)]
+        return [with_update(part, update, messages) if part is handoff else part for part in output]
+    command = Command(update=update_of(output)) if isinstance(output, BaseMessage) else output
+    own = update_of(command)
+    if not isinstance(command.update, Mapping | None) or not isinstance(own.get("messages", []), list):
+        return command if command.graph else with_update([command], update, messages)
+    joined = {**own, **update}
+    if KEY in update and "version" in own.get(KEY, ()):  # a subgraph's copy, which may hold more
+        joined[KEY] = {**update[KEY], **merge(update[KEY], own[KEY])}
+    if messages:
+        joined["messages"] = [*own.get("messages", []), *messages]
+    if command.graph == Command.PARENT:
+        joined.pop("remaining_steps", None)  # handoff tools copy it, and LangGraph warns of the write
+        if isinstance(command.goto, list):  # ToolNode drops the update that comes with a list of Sends
+            command = replace(command, goto=tuple(command.goto))
+    return replace(command, update=joined)
+
+
+def as_json(value: object) -> str:
+    try:
+        return json.dumps(value, ensure_ascii=False, default=str)
+    except (TypeError, ValueError):  # keys that are not text, or a cycle
+        return str(value)
+
+
+def _answers(message: object, call: ToolCall) -> bool:
+    return isinstance(message, ToolMessage) and message.tool_call_id == call["id"]

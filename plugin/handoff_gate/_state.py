@@ -1,0 +1,96 @@
+"""The record's place in a graph's state."""
+
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, NotRequired, Self
+
+from langchain.agents.middleware import AgentState
+from langchain.agents.middleware.types import PrivateStateAttr
+from langchain_core.runnables import RunnableConfig
+from langgraph.channels import BaseChannel
+from langgraph.graph import MessagesState
+from langgraph.managed import RemainingSteps
+
+from handoff_gate._errors import GateError
+from handoff_gate._langgraph import read_state
+from handoff_gate._record import KEY, Record, merge
+
+Stored = dict[str, Any]
+
+LIVE = "live"
+"""Set on a record that a guard wrote during this very `invoke`. It is never checkpointed."""
+_FROM_GUARD = "from_guard"
+
+
+class RecordChannel(BaseChannel[Stored, Stored, Stored]):
+    """Merges records as a reducer would, and also knows whether its record is live."""
+
+    __slots__ = ("live", "stored")
+
+    def __init__(self, typ: Any = dict, key: str = "") -> None:
+        super().__init__(typ, key)
+        self.stored: Stored = {}
+        self.live = False
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, RecordChannel)
+
+    @property
+    def ValueType(self) -> Any:
+        return self.typ
+
+    @property
+    def UpdateType(self) -> Any:
+        return self.typ
+
+    def get(self) -> Stored:
+        return {**self.stored, LIVE: self.live}
+
+    def update(self, values: Sequence[Stored]) -> bool:
+        before = self.stored
+        for value in values:
+            if record := {key: item for key, item in value.items() if key not in (LIVE, _FROM_GUARD)}:
+                self.stored = merge(self.stored, record)
+                self.live |= _FROM_GUARD in value
+        return self.stored is not before
+
+    def checkpoint(self) -> Stored:
+        return self.stored
+
+    def from_checkpoint(self, checkpoint: Any) -> Self:
+        channel = type(self)(self.typ, self.key)
+        channel.stored = checkpoint if isinstance(checkpoint, dict) else {}
+        return channel
+
+    def copy(self) -> Self:
+        channel = self.from_checkpoint(self.stored)
+        channel.live = self.live
+        return channel
+
+
+class GateState(MessagesState):
+    """The state to extend in a graph that uses `tool_node` or `node`."""
+
+    handoff_gate: NotRequired[Annotated[Stored, RecordChannel]]
+    remaining_steps: NotRequired[RemainingSteps]
+    """Filled in by LangGraph. langgraph-supervisor takes no state without it."""
+
+
+class GuardedAgentState(AgentState[Any]):
+    handoff_gate: NotRequired[Annotated[Stored, PrivateStateAttr, RecordChannel]]
+
+
+def read_record(state: Any, config: RunnableConfig) -> tuple[Record | None, bool]:
+    """The stored record, and whether it is live."""
+    stored = state[KEY] if isinstance(state, Mapping) and KEY in state else read_state(config, KEY)
+    if not isinstance(stored, Mapping) or LIVE not in stored:
+        raise GateError(
+            "This graph's state cannot hold the gate's record. Make it extend handoff_gate.GateState "
+            "(for create_supervisor, pass state_schema=GateState)."
+        )
+    if len(stored) == 1:
+        return None, False
+    return Record.load(stored), stored[LIVE]
+
+
+def as_update(record: Record) -> dict[str, Any]:
+    return {KEY: {**record.dump(), _FROM_GUARD: True}}

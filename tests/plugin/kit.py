@@ -1,0 +1,184 @@
+"""A strict scripted model, a bank that counts real payments, and one way to run sync and async."""
+
+import asyncio
+import itertools
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+from uuid import uuid4
+
+from langchain.agents import create_agent
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
+from langchain_core.outputs import ChatGeneration, ChatResult
+from langchain_core.tools import StructuredTool
+from langchain_core.utils.function_calling import convert_to_openai_function
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.graph import START, StateGraph
+from langgraph.prebuilt import tools_condition
+from pydantic import Field
+
+from handoff_gate import GateState
+
+
+def call(name, /, **args):
+    return {"name": name, "args": args}
+
+
+def launch(goal="pay Alice", **args):
+    return call("launch", goal=goal, **args)
+
+
+def check_history(messages):
+    """Raises as a hosted provider does: each call is answered once, right after its message."""
+    waiting = set()
+    for message in messages:
+        if isinstance(message, ToolMessage):
+            assert message.tool_call_id in waiting, (
+                f"{message.tool_call_id} is answered twice, or was not asked"
+            )
+            waiting.remove(message.tool_call_id)
+        else:
+            assert not waiting, f"unanswered calls: {waiting}"
+            waiting = {each["id"] for each in getattr(message, "tool_calls", ())}
+    assert not waiting, f"unanswered calls: {waiting}"
+
+
+class Model(BaseChatModel):
+    """`script` maps the prompt to the next step: text, a call, or a list of calls."""
+
+    script: Callable
+    prompts: Any = Field(default_factory=list)
+    offered: Any = Field(default_factory=list)
+
+    @property
+    def _llm_type(self):
+        return "scripted"
+
+    def bind_tools(self, tools, **_):
+        return self.bind(tools=[convert_to_openai_function(tool) for tool in tools])
+
+    def _generate(self, messages, stop=None, run_manager=None, tools=(), **_):
+        check_history(messages)
+        self.prompts.append(messages)
+        self.offered.append({tool["name"]: tool for tool in tools})
+        step = self.script(messages)
+        if isinstance(step, str):
+            message = AIMessage(step)
+        else:
+            calls = step if isinstance(step, list) else [step]
+            message = AIMessage("", tool_calls=[{"id": f"call_{uuid4().hex}", **each} for each in calls])
+        return ChatResult(generations=[ChatGeneration(message=message)])
+
+    async def _agenerate(self, messages, stop=None, run_manager=None, **options):
+        return self._generate(messages, **options)
+
+
+def says(*steps):
+    """A model that takes these steps, whatever its prompt, and then says "done"."""
+    remaining = itertools.chain(steps, itertools.repeat("done"))
+    return Model(script=lambda _: next(remaining))
+
+
+def each_turn(*steps):
+    """A model with no memory: it finds its place by counting its messages since the user's last."""
+
+    def script(messages):
+        turn = itertools.takewhile(lambda message: not isinstance(message, HumanMessage), reversed(messages))
+        place = sum(isinstance(message, AIMessage) for message in turn)
+        return steps[place] if place < len(steps) else "done"
+
+    return Model(script=script)
+
+
+def forever(step):
+    return Model(script=lambda _: step)
+
+
+def both_ways(function, name=None):
+    """A tool with a coroutine of its own, so that an async run does not use a thread."""
+
+    async def coroutine(**args):
+        return function(**args)
+
+    tool = StructuredTool.from_function(function, name=name, description="A tool.")
+    tool.coroutine = coroutine
+    return tool
+
+
+@dataclass
+class Bank:
+    """`launch` is the worker. It first plays out `outcomes` (a result, an error or a function), then pays."""
+
+    outcomes: list = field(default_factory=list)
+    paid: list = field(default_factory=list)
+    started: int = 0
+
+    def work(self, goal: str):
+        self.started += 1
+        if self.outcomes:
+            outcome = self.outcomes.pop(0)
+            if isinstance(outcome, BaseException):
+                raise outcome
+            return outcome() if callable(outcome) else outcome
+        self.paid.append(goal)
+        return f"receipt {len(self.paid)}"
+
+    @property
+    def launch(self):
+        return both_ways(self.work, "launch")
+
+
+class Events(list):
+    def __call__(self, event):
+        self.append(event)
+
+    def __bool__(self):
+        return True
+
+    @property
+    def reasons(self):
+        return [event.reason for event in self]
+
+    @property
+    def kinds(self):
+        return Counter(event.kind for event in self)
+
+
+def agent(model, tools, *guards, checkpointer=None, **options):
+    saver = InMemorySaver() if checkpointer is None else checkpointer
+    return create_agent(model, tools, middleware=guards, checkpointer=saver, **options)
+
+
+def graph(model, tools, *guards, checkpointer=None, state_schema=GateState, before=None, **options):
+    """The same agent, built by hand around a ToolNode."""
+    bound = model.bind_tools(tools)
+    builder = StateGraph(state_schema)
+    builder.add_node("before", before or (lambda _: None))
+    builder.add_node("model", lambda state: {"messages": [bound.invoke(state["messages"])]})
+    builder.add_node("tools", guards[0].tool_node(tools, middleware=guards[1:], **options))
+    builder.add_edge(START, "before").add_edge("before", "model").add_edge("tools", "before")
+    builder.add_conditional_edges("model", tools_condition)
+    return builder.compile(checkpointer=InMemorySaver() if checkpointer is None else checkpointer)
+
+
+def thread(name="t", **more):
+    return {"configurable": {"thread_id": name}, **more}
+
+
+def ask(text="Pay Alice.", **fields):
+    return {"messages": [HumanMessage(text, **fields)]}
+
+
+def run_sync(app, given="Pay Alice.", config=None, **options):
+    return app.invoke(ask(given) if isinstance(given, str) else given, config or thread(), **options)
+
+
+def run_async(app, given="Pay Alice.", config=None, **options):
+    given = ask(given) if isinstance(given, str) else given
+    return asyncio.run(app.ainvoke(given, config or thread(), **options))
+
+
+def answers(result):
+    return [message for message in result["messages"] if isinstance(message, ToolMessage)]

@@ -1,0 +1,209 @@
+import asyncio
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from langchain.agents.middleware import SummarizationMiddleware, before_model
+from langchain_core.messages import HumanMessage, RemoveMessage, SystemMessage
+from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.graph.message import REMOVE_ALL_MESSAGES
+from langgraph.types import Command, interrupt
+
+from handoff_gate import HandoffGate
+from tests.plugin.kit import (
+    agent,
+    answers,
+    ask,
+    both_ways,
+    call,
+    check_history,
+    each_turn,
+    forever,
+    graph,
+    launch,
+    says,
+    thread,
+)
+
+
+def test_without_a_gate_the_same_script_pays_twice(run, bank):
+    run(agent(says(launch(), launch()), [bank.launch]))
+    assert len(bank.paid) == 2
+
+
+def test_a_reworded_duplicate_gets_the_first_result_and_its_goal(run, build, bank, events):
+    model = says(launch("pay Alice"), launch("pay Alice"), launch("pay Bob"))
+    result = run(build(model, [bank.launch], HandoffGate("launch", on_event=events)))
+
+    assert bank.paid == ["pay Alice"]
+    first, _, last = answers(result)
+    assert first.content == "receipt 1"
+    assert last.status == "success"
+    assert "receipt 1" in last.text
+    assert "pay Alice" in last.text
+    assert "Do not launch this work again" in last.text
+    assert events.reasons == ["succeeded", "duplicate", "duplicate"]
+
+
+def test_duplicates_in_one_message_start_one_worker(run, build, bank, events):
+    look = both_ways(lambda: "seen", "look")
+    model = says([launch("pay Alice"), call("look"), launch("send Alice money"), launch("pay her")])
+    result = run(build(model, [bank.launch, look], HandoffGate("launch", on_event=events)))
+
+    assert bank.paid == ["pay Alice"]
+    assert sum("receipt 1" in answer.text for answer in answers(result)) == 3
+    assert events.kinds == {"launch": 1, "return": 2}
+    check_history(result["messages"])
+
+
+def test_tools_named_together_share_one_gate(run, build, bank):
+    other = both_ways(bank.work, "other")
+    model = says([launch(), call("other", goal="again")], call("other", goal="and again"))
+    run(build(model, [bank.launch, other], HandoffGate("launch", "other")))
+    assert bank.paid == ["pay Alice"]
+
+
+def test_two_gates_keep_apart(run, build, bank):
+    other = both_ways(bank.work, "other")
+    both = [launch(), call("other", goal="mail")]
+    run(build(says(both, both), [bank.launch, other], HandoffGate("launch"), HandoffGate("other")))
+    assert sorted(bank.paid) == ["mail", "pay Alice"]
+
+
+def test_a_provider_that_reuses_call_ids_changes_nothing(run, build, bank):
+    bank.outcomes = ['{"status": "failed"}']
+    same = {**launch(), "id": "call_0"}
+    run(build(says(same, same, same), [bank.launch], HandoffGate("launch")))
+    assert bank.paid == ["pay Alice"]
+
+
+@pytest.mark.parametrize("checkpointer", [None, False], ids=["threads", "no checkpointer"])
+def test_fifty_concurrent_runs_share_nothing(build, bank, checkpointer):
+    model = each_turn([launch(), launch()], launch())
+    app = build(model, [bank.launch], HandoffGate("launch"), checkpointer=checkpointer)
+    request = ask(id="the same in all")
+    configs = [thread(str(n)) if checkpointer is None else {} for n in range(50)]
+
+    async def together():
+        return await asyncio.gather(*(app.ainvoke(request, config) for config in configs[25:]))
+
+    with ThreadPoolExecutor(26) as pool:
+        in_loop = pool.submit(asyncio.run, together())
+        results = [*pool.map(lambda config: app.invoke(request, config), configs[:25]), *in_loop.result()]
+
+    assert len(bank.paid) == 50
+    for result in results:
+        own, *replays = answers(result)
+        assert [f"Its result: {own.text}\n" in replay.text for replay in replays] == [True, True]
+
+
+def test_the_next_turn_starts_open(run, build, bank):
+    app = build(each_turn(launch(), launch()), [bank.launch], HandoffGate("launch"))
+    run(app)
+    result = run(app)
+    assert len(bank.paid) == 2
+    assert "receipt 2" in answers(result)[-1].text
+
+
+def test_the_next_turn_starts_open_when_the_caller_keeps_the_state(run, build, bank):
+    app = build(each_turn(launch(), launch()), [bank.launch], HandoffGate("launch"), checkpointer=False)
+    state = run(app)
+    run(app, {**state, "messages": [*state["messages"], HumanMessage("Again.")]})
+    assert len(bank.paid) == 2
+
+
+def test_a_turn_entered_by_goto_starts_open(run, build, bank):
+    app = build(each_turn(launch(), launch()), [bank.launch], HandoffGate("launch"))
+    run(app)
+    run(app, Command(update=ask("Again."), goto="model"))
+    assert len(bank.paid) == 2
+
+
+def test_a_turn_after_an_abandoned_one_starts_open(run, build, bank):
+    def break_down(_):
+        raise ConnectionError
+
+    model = says(launch())
+    app = build(model, [bank.launch], HandoffGate("launch"))
+    script, model.script = model.script, lambda m: break_down(m) if bank.paid else script(m)
+    with pytest.raises(ConnectionError):
+        run(app)
+    model.script = each_turn(launch()).script
+    run(app, "Pay her again.")
+    assert len(bank.paid) == 2
+
+
+def test_the_same_message_sent_again_is_the_same_run(run, build, bank):
+    app = build(says(launch(), "done", launch()), [bank.launch], HandoffGate("launch"))
+    run(app, ask(id="m1"))
+    run(app, ask(id="m1"))
+    assert len(bank.paid) == 1
+
+
+def test_langchains_summary_changes_nothing(run, bank):
+    summarise = SummarizationMiddleware(
+        forever("They talked."), trigger=("messages", 3), keep=("messages", 1)
+    )
+    model = says(launch(), launch(), launch())
+    result = run(agent(model, [bank.launch], summarise, HandoffGate("launch")))
+    assert all(message.content != "receipt 1" for message in result["messages"])
+    assert len(bank.paid) == 1
+    assert "receipt 1" in answers(result)[-1].text
+
+
+def rewriting(summary):
+    def rewrite(state, *_):
+        if answers(state):
+            return {"messages": [RemoveMessage(id=REMOVE_ALL_MESSAGES), summary()]}
+        return None
+
+    return rewrite
+
+
+@pytest.mark.parametrize("kind", [HumanMessage, SystemMessage])
+def test_a_history_replaced_by_any_summary_changes_nothing(run, build, bank, kind):
+    rewrite = rewriting(lambda: kind("So far: something."))
+    model, gate = says(launch(), launch(), launch(), "done", launch()), HandoffGate("launch")
+    if build is agent:
+        app = agent(model, [bank.launch], before_model(rewrite), gate)
+    else:
+        app = graph(model, [bank.launch], gate, before=rewrite)
+    run(app)
+    assert len(bank.paid) == 1
+    run(app, "Pay her again.")
+    assert len(bank.paid) == 2
+
+
+def test_a_marked_summary_and_then_a_pause_change_nothing(run, bank):
+    rewrite = rewriting(lambda: HumanMessage("So far.", additional_kwargs={"lc_source": "summarization"}))
+    wait = both_ways(lambda: interrupt("ok?"), "wait")
+    app = graph(
+        says(launch(), call("wait"), launch()), [bank.launch, wait], HandoffGate("launch"), before=rewrite
+    )
+    run(app)
+    assert run(app, Command(resume="yes"))["messages"][-1].text == "done"
+    assert len(bank.paid) == 1
+
+
+def test_an_agent_entered_twice_in_one_turn_remembers(run, bank):
+    model = says(launch(), "done", launch(), "done", launch())
+    planner = agent(model, [bank.launch], HandoffGate("launch"), checkpointer=False)
+    outer = StateGraph(MessagesState).add_sequence([("first", planner), ("again", planner)])
+    app = outer.add_edge(START, "first").compile()
+
+    result = run(app)
+    assert len(bank.paid) == 1
+    assert "receipt 1" in answers(result)[-1].text
+    run(app, {"messages": [*result["messages"], HumanMessage("Again.")]})
+    assert len(bank.paid) == 2
+
+
+def test_a_planner_inside_a_worker_has_its_own_run(run, bank):
+    gate = HandoffGate("launch")
+    inner = agent(each_turn(launch(), launch()), [bank.launch], gate, checkpointer=False)
+
+    def delegate(goal: str):
+        return answers(inner.invoke(ask(goal)))[0].text
+
+    result = run(agent(says(launch(), launch()), [both_ways(delegate, "launch")], gate))
+    assert len(bank.paid) == 1
+    assert answers(result)[0].text == "receipt 1"
