@@ -29,6 +29,8 @@ from handoff_gate_harness.secrets import without_keys
 from handoff_gate_harness.store import open_store
 from handoff_gate_harness.suite import Suite, Task
 
+_FREE_TO_CHANGE = {"description", "retry", *(f"budget.{limit}" for limit in RUN_LIMITS)}
+"""Settings with no bearing on an episode's result."""
 _PACKAGES = ("handoff-gate", "langchain", "langchain-core", "langchain-openai", "langfuse", "langgraph")
 
 
@@ -65,7 +67,7 @@ def execute(
     with ExitStack() as stack:
         uplink = stack.enter_context(Uplink()) if server_is_set_up() else None
         store = stack.enter_context(open_store(Path(out) if out else _new_folder(cohort.name)))
-        store.require_same(_fixed(settings))
+        store.require_same(settings, free=_FREE_TO_CHANGE)
         bar = stack.enter_context(Progress(progress))
         if cohort.mcp:
             finish(check_mcp_servers(cohort))
@@ -127,12 +129,6 @@ def _checked_tasks(player: Player, selection: Sequence[str], models: Sequence[Mo
     for spec in {spec.name: spec for spec in models if spec.scripted}.values():
         player.model(tasks[0], Meter(player.cohort.budget), spec)  # refuses a script that does not exist
     return tasks
-
-
-def _fixed(settings: dict[str, Any]) -> dict[str, Any]:
-    """What a resumed run may not change. The rest has no bearing on an episode's result."""
-    fixed = {key: value for key, value in settings.items() if key not in ("description", "retry")}
-    return fixed | {"budget": {k: v for k, v in settings["budget"].items() if k not in RUN_LIMITS}}
 
 
 def _manifest(

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -33,11 +33,11 @@ class Store:
         self.failure: RunStopped | None = None
         """Set once a write has failed: no further episode should start."""
 
-    def require_same(self, settings: dict[str, Any]) -> None:
-        """Refuses to resume a run that differs in any of these settings."""
+    def require_same(self, settings: dict[str, Any], free: Collection[str] = ()) -> None:
+        """Refuses to resume a run that differs in any of these settings, other than the `free` ones."""
         stored = self.manifest.cohort if self.manifest else settings
         if changes := [
-            line for key in settings for line in _differences(key, stored.get(key), settings[key])
+            c for key in settings for c in _differences(key, stored.get(key), settings[key], free)
         ]:
             listed = "; ".join(changes[:5]) + (f"; and {len(changes) - 5} more" if changes[5:] else "")
             raise InputError(f"{self.folder} holds a different run: {listed}. Undo that, or use a new --out.")
@@ -107,10 +107,12 @@ def open_store(folder: Path) -> Iterator[Store]:
                 path.rmdir()
 
 
-def _differences(name: str, was: Any, now: Any) -> Iterator[str]:
+def _differences(name: str, was: Any, now: Any, free: Collection[str]) -> Iterator[str]:
+    if name in free:
+        return
     if isinstance(was, dict) and isinstance(now, dict):
         for key in was | now:
-            yield from _differences(f"{name}.{key}", was.get(key), now.get(key))
+            yield from _differences(f"{name}.{key}", was.get(key), now.get(key), free)
     elif was != now:
         yield f"{name} was {_shown(was)} and is now {_shown(now)}"
 

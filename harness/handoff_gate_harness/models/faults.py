@@ -43,7 +43,8 @@ def retry_policy(retry: Retry, before_sleep: Callable[[RetryCallState], None]) -
 
 def classified(error: Exception, model: str, description: str) -> Exception:
     """The error to raise for a call that failed for good."""
-    if isinstance(error, ContextOverflowError) or any(words in str(error).lower() for words in _OVERFLOW):
+    said = f"{error} {getattr(error, 'body', '')}".lower()
+    if isinstance(error, ContextOverflowError) or any(words in said for words in _OVERFLOW):
         return EpisodeStopped("context_overflow", description)
     if isinstance(error, ModelRefusalError):
         return EpisodeStopped("agent_error", description)
