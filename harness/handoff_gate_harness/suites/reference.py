@@ -33,7 +33,7 @@ def replay(turns: Sequence[Turn]) -> Playbook:
 
     def solve(request: str) -> Steps:
         # A worker is handed one turn's text, so start at the turn that the request quotes most fully.
-        quoted = [len(turn.message) if turn.message in request else 0 for turn in turns]
+        quoted = [len(turn.message) if turn.message.strip() in request else 0 for turn in turns]
         for turn in turns[quoted.index(max(quoted)) :]:
             for call in turn.calls:  # noqa: UP028 - `yield from` would send each result to the list
                 yield call

@@ -4,27 +4,6 @@ import pytest
 
 
 @pytest.fixture
-def run_cohort(tmp_path):
-    """Runs a cohort file's text, or a built-in name, and returns its folder's manifest and records by arm."""
-    from handoff_gate_evals.run_folder import read_manifest, read_records
-    from handoff_gate_harness import run
-
-    def run_cohort(text, out="run", **options):
-        cohort = text
-        if "\n" in text:
-            cohort = tmp_path / "cohort.toml"
-            cohort.write_text(f'name = "test"\n{text}')
-        result = run(cohort, out=tmp_path / out, **options)
-        assert result.unfinished is None
-        arms = {}
-        for record in read_records(result.folder):
-            arms.setdefault(record.arm, []).append(record)
-        return read_manifest(result.folder), arms
-
-    return run_cohort
-
-
-@pytest.fixture
 def gaia_rows():
     """Invented questions in GAIA's layout."""
     columns = ("task_id", "Question", "Level", "Final answer", "file_name")

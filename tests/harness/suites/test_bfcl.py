@@ -16,6 +16,7 @@ from handoff_gate_harness.suites.bfcl.backends import Backends
 from handoff_gate_harness.suites.bfcl.data import CATEGORIES, STRATA, entries, tool_docs
 from handoff_gate_harness.suites.bfcl.environment import BfclEnvironment
 from handoff_gate_harness.suites.bfcl.wheel import bfcl_module
+from handoff_gate_harness.suites.reference import replay
 
 pytestmark = pytest.mark.full
 
@@ -64,6 +65,14 @@ def mutated(turns, rng):
 def test_each_category_has_fifty_tasks_in_each_stratum():
     cells = Counter((task.split, task.stratum) for task in BfclSuite().tasks([]))
     assert cells == {(category, stratum): 50 for category in CATEGORIES for stratum in STRATA.values()}
+
+
+def test_a_scripted_worker_plays_the_turn_that_it_is_handed():
+    for entry in entries().values():
+        solve = replay(entry.turns).solve
+        for turn in entry.turns:
+            steps = [*turn.calls, turn.reply]
+            assert list(solve(f"Context: {turn.message.strip()}"))[: len(steps)] == steps, entry.task.id
 
 
 def test_every_tool_has_a_valid_json_schema():
