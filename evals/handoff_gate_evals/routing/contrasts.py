@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from handoff_gate_evals.bootstrap import mean_interval
-from handoff_gate_evals.paired import difference_interval, holm, paired_p_value
+from handoff_gate_evals.paired import holm, paired_p_value
 from handoff_gate_evals.routing import metrics
+from handoff_gate_evals.routing.intervals import paired_interval
 from handoff_gate_evals.routing.rounds import Round
 
 SWITCHES = ("prompt", "cards", "guard")
@@ -75,15 +75,12 @@ def _contrast(these: Sequence[Played], those: Sequence[Played]) -> dict[str, Any
     table = np.array([[outcome[r.case.id] for r in shared] for outcome in outcomes], dtype=int)
     margins = table[: len(these)].sum(axis=0) - table[len(these) :].sum(axis=0)
     differences, groups = margins / len(these), [r.group for r in shared]
-    interval = mean_interval(differences, groups)
-    if interval and interval[0] == interval[1]:  # no spread to resample, which is not certainty
-        interval = difference_interval(differences, groups)
     return {
         "pairs": len(shared),
         "wins": int((margins > 0).sum()),
         "losses": int((margins < 0).sum()),
         "difference": float(differences.mean()) if shared else None,
-        "interval": interval,
+        "interval": paired_interval(differences, groups),
         "p": paired_p_value(margins, groups) if shared else 1.0,
     }
 

@@ -2,8 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from functools import reduce
-from operator import getitem
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -120,7 +118,10 @@ def _drop_nulls(row: dict[str, Any], error: ValidationError) -> bool:
     dropped = False
     for *parents, name in (fault["loc"] for fault in error.errors() if fault["input"] is None):
         with suppress(LookupError, TypeError):
-            if isinstance(holder := reduce(getitem, parents, row), dict):
+            holder: Any = row
+            for key in parents:
+                holder = holder[key]
+            if isinstance(holder, dict):
                 del holder[name]
                 dropped = True
     return dropped

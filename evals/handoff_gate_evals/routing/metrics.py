@@ -2,15 +2,11 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from math import isclose
 from statistics import fmean
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from handoff_gate_evals.bootstrap import Interval, percentile_interval, resampled_sums
-from handoff_gate_evals.paired import rate_interval
 from handoff_gate_evals.routing.episode import Event
+from handoff_gate_evals.routing.intervals import Sample, mean_intervals
 from handoff_gate_evals.routing.observation import REJECTED, STOP
 from handoff_gate_evals.routing.records import Decision
 from handoff_gate_evals.routing.rounds import Round
@@ -18,9 +14,7 @@ from handoff_gate_evals.routing.simulator import PREMATURE_STOP, plain_status
 
 HIGH_CONFIDENCE = 0.8
 BINS = 10
-
-Sample = list[tuple[str, float]]
-"""The values that a metric is the mean of, each with its `split_group_id`."""
+_REGRETS = ("average_step_regret_on_success", "average_cost_regret_on_success")
 
 
 class _Pick(NamedTuple):
@@ -45,7 +39,7 @@ def track_a(rounds: Sequence[Round]) -> dict[str, Any]:
 
     successes = _successes(rounds)
     after_rejection = ("post_routing_rejection", "post_invalid")
-    samples = {
+    samples: dict[str, Sample] = {
         "admissible_next_action_accuracy": successes,
         "valid_next_action_accuracy": successes,
         "macro_template_admissible_accuracy": _group_means(rounds),
@@ -92,7 +86,7 @@ def track_b(rounds: Sequence[Round]) -> dict[str, Any]:
     def ended(reason: str) -> Sample:
         return [(r.group, r.episode.state.ending == reason) for r in rounds]
 
-    samples = {
+    samples: dict[str, Sample] = {
         "goal_completion_rate": _successes(rounds),
         "macro_template_completion_rate": _group_means(rounds),
         "admissible_action_rate": of_events(lambda e: e.admissible),
@@ -135,7 +129,7 @@ def _shared(rounds: Sequence[Round]) -> dict[str, Any]:
     turns = [turn for r in rounds for turn in r.turns]
     by_novelty = _breakdown(rounds, lambda r: r.novelty)
     samples = {novelty: _successes(r for r in rounds if r.novelty == novelty) for novelty in by_novelty}
-    for novelty, interval in _intervals(samples).items():
+    for novelty, interval in mean_intervals(samples).items():
         by_novelty[novelty]["interval"] = interval
     return {
         "answer_count": len(turns),
@@ -154,32 +148,7 @@ def _estimates(samples: Mapping[str, Sample]) -> dict[str, Any]:
     means = {
         name: fmean(value for _, value in sample) if sample else None for name, sample in samples.items()
     }
-    return {**means, "intervals": _intervals(samples)}
-
-
-def _intervals(samples: Mapping[str, Sample]) -> dict[str, Interval | None]:
-    """Every metric is taken from the same resamples of whole groups. None with fewer than two groups."""
-    groups = sorted({group for sample in samples.values() for group, _ in sample})
-    if len(groups) < 2:
-        return dict.fromkeys(samples)
-    rows = {group: row for row, group in enumerate(groups)}
-    columns = []
-    for sample in samples.values():
-        index = np.array([rows[group] for group, _ in sample], dtype=int)
-        values = np.array([value for _, value in sample], dtype=float)
-        columns += [np.bincount(index, values, len(groups)), np.bincount(index, minlength=len(groups))]
-    sums = resampled_sums(np.column_stack(columns), groups).T
-    intervals: dict[str, Interval | None] = {}
-    for (name, sample), totals, counts, sizes in zip(
-        samples.items(), sums[::2], sums[1::2], columns[1::2], strict=True
-    ):
-        several = np.count_nonzero(sizes) > 1
-        interval = percentile_interval(totals[counts > 0] / counts[counts > 0]) if several else None
-        if interval and isclose(*interval) and not name.startswith("average_"):
-            # Every group scores alike, often 0 or 1. Resampling would call that rate certain.
-            interval = rate_interval([value for _, value in sample], [rows[group] for group, _ in sample])
-        intervals[name] = interval
-    return intervals
+    return {**means, "intervals": mean_intervals(samples, unbounded=_REGRETS)}
 
 
 def _successes(rounds: Iterable[Round]) -> Sample:

@@ -12,7 +12,7 @@ Json = Mapping[str, Any]
 class Track(NamedTuple):
     key: str
     title: str
-    count: str
+    size: str
     headline: str
     verb: str
     twin: str
@@ -116,7 +116,7 @@ def headline(track: Track, scores: Mapping[str, Json]) -> Table:
     rows = [
         [
             name,
-            f"{round((score[track.headline] or 0) * score[track.count]):,} of {score[track.count]:,}",
+            f"{round((score[track.headline] or 0) * score[track.size]):,} of {score[track.size]:,}",
             percent(score[track.headline], 1),
             span(score["intervals"][track.headline]),
             *(percent(score["by_novelty"].get(novelty, {}).get("score"), 1) for novelty in novelties),

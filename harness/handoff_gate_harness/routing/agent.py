@@ -63,7 +63,7 @@ class RouterAgent(Agent):
     def source_digest(self) -> str | None:
         """Of a user's code, so that answers stored before an edit are not passed off as the new code's."""
         source = self.router.source
-        written = sys.modules.get(source.partition(":")[0]) if isinstance(source, str) else self.own
+        written: Any = sys.modules.get(source.partition(":")[0]) if isinstance(source, str) else self.own
         try:
             return hashlib.sha256(inspect.getsource(written).encode()).hexdigest()[:16] if self.own else None
         except (OSError, TypeError):

@@ -25,7 +25,9 @@ from handoff_gate_harness.secrets import without_keys
 from handoff_gate_harness.suite import Task
 
 SCRIPTED_NOTE = "The scripted model counts shared words: this shows the mechanism, not a model's ability."
-_COHORT = Cohort(name="routing", suite="routingbench", budget=Budget(model_calls=10 * MOST_STEPS))
+_COHORT = Cohort(
+    name="routing", suite="routingbench", folder=None, budget=Budget(model_calls=10 * MOST_STEPS)
+)
 
 
 class RouterRun(NamedTuple):
@@ -67,7 +69,7 @@ def run_routers(
         drive=drive,
         notes=notes,
         settings={"routing": _settings(selection, agents)},
-        count=lambda tasks: len(tasks) * len(agents),
+        count=lambda _, tasks: len(tasks) * len(agents),
     )
     outcome = execute(_COHORT, plan, suite=suite, **execution)
     records = {(record.arm, record.task): record for record in read_records(outcome.folder)}

@@ -1,7 +1,9 @@
+import numpy as np
 import pytest
 
 from handoff_gate_evals.routing import metrics
 from handoff_gate_evals.routing.contrasts import Played, ablation, comparisons
+from handoff_gate_evals.routing.intervals import mean_intervals
 from handoff_gate_evals.routing.loading import load
 from handoff_gate_evals.routing.rounds import Reply, Round, Selection
 from tests.support.routing_example import (
@@ -129,7 +131,19 @@ def test_intervals_resample_groups_and_not_rows():
     clustered = right_on(lambda row: row.family == "chain")
     spread = right_on(lambda row: row.id[-1] in "012")
     assert width(clustered) > 0.6
-    assert width(spread) < 0.3
+    assert width(spread) < 0.35
+
+
+@pytest.mark.parametrize("groups", [8, 24, 40])
+def test_intervals_mostly_cover_the_true_rate_at_the_splits_sizes(groups):
+    generator = np.random.default_rng(0)
+
+    def sample():  # groups of 20 rows, whose rates spread around 0.8
+        rates = generator.beta(8, 2, groups)
+        return [(str(group), hit) for group, rate in enumerate(rates) for hit in generator.random(20) < rate]
+
+    intervals = mean_intervals({str(trial): sample() for trial in range(200)}).values()
+    assert 0.88 <= np.mean([low <= 0.8 <= high for low, high in intervals]) <= 0.99
 
 
 def test_a_perfect_score_on_seven_groups_is_not_certain():

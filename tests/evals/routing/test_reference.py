@@ -136,7 +136,7 @@ def test_replaying_each_history_gives_the_rows_observation_and_labels(root, data
     for row in decisions:
         episode = Episode(dataset.simulators[row["scenario_id"]])
         attempts = row["execution_memory"]["attempts_by_agent"]
-        for _, agent in sorted((try_["step"], agent) for agent in attempts for try_ in attempts[agent]):
+        for _, agent in sorted((call["step"], name) for name in attempts for call in attempts[name]):
             episode.act(agent)
         shown, labels = episode.observe().model_dump(mode="json"), episode.simulator.labels(episode.state)
         same_name = ("task", "workflow_family", "budget", "task_context", "execution_memory", "recent_events")

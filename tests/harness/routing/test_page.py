@@ -1,0 +1,28 @@
+import pytest
+
+from handoff_gate_evals import RoutingChoice
+from handoff_gate_harness import route
+from tests.support.browser import overflows, unfold
+
+MARKUP = "<img src=x onerror=alert(1)>"
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(("scheme", "width"), [("light", 1200), ("dark", 375)])
+def test_the_page(tiny, tmp_path, open_page, scheme, width):
+    def unsure(observation):
+        if observation.state.available_artifacts:
+            return RoutingChoice(action="STOP", confidence=0.95)
+        return RoutingChoice(action=MARKUP, confidence=0.25)
+
+    route(tiny, unsure).write_html("page.html")
+    page = open_page(tmp_path / "page.html", scheme, width)
+    unfold(page)
+    assert not overflows(page)
+    assert page.locator("td", has_text=MARKUP).count() == 2 + 3
+    diagram = page.get_by_role("img", name="Reliability diagram")
+    dots = [(dot.get_attribute("cx"), dot.get_attribute("cy")) for dot in diagram.locator("circle").all()]
+    assert dots == [("25.00%", "100.00%"), ("95.00%", "0.00%")]
+    text = page.locator("main").inner_text()
+    for words in ("lexical", "random", "unseen", "Paired differences", "By family", "Trang Bui"):
+        assert words in text
