@@ -91,11 +91,14 @@ def _read(model: type[_Stored], path: Path | str, fix: str) -> _Stored:
         stored = model.model_validate_json(data)
     except ValidationError as error:
         _require_known(_stated_version(data), path)
-        first = error.errors()[0]
-        cause = ": ".join([*map(str, first["loc"][:1]), first["msg"]])
-        raise InputError(f"{path} is damaged ({cause}); {fix}.") from None
+        raise InputError(f"{path} is damaged ({_cause(error)}); {fix}.") from None
     _require_known(stored.schema_version, path)
     return stored
+
+
+def _cause(error: ValidationError) -> str:
+    problem = error.errors()[0]
+    return ": ".join([*map(str, problem["loc"][:1]), problem["msg"]])
 
 
 def _stated_version(data: bytes) -> int:

@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterable
 from math import isfinite
 
+from handoff_gate_evals.comparison.episodes import LARGEST
+
 Cell = str | float
 """Text, or a number that JSON has already typed."""
 Readings = dict[str, float]
@@ -24,9 +26,9 @@ _NUMBERS = {
     )
     for mark, other in (".,", ",.")
 }
+_FULL_WIDTH = {code + 0xFEE0: code for code in range(0x21, 0x7F)}
 _UNITS = {"pass_percentage": re.compile("%$"), "cost": re.compile(r"^(us)?\$|^usd|\$$|usd$")}
 _MOST = {"pass_percentage": 100.0, "discovery_hit": 1.0}
-_LARGEST = 1e15
 
 
 class BadCell(ValueError):
@@ -49,7 +51,7 @@ def readings(cell: Cell, column: str, *, whole: bool) -> Readings:
     found = _readings(cell, column) if isinstance(cell, str) else dict.fromkeys(_NUMBERS, cell)
     if not found:
         raise BadCell("is not a number; write one, or leave it blank if unknown")
-    most = _MOST.get(column, _LARGEST)
+    most = _MOST.get(column, LARGEST)
     if min(found.values()) < 0:
         raise BadCell("is negative; write zero or more, or leave it blank if unknown")
     if not (found := {mark: value for mark, value in found.items() if isfinite(value) and value <= most}):
@@ -78,7 +80,7 @@ def chosen(found: Readings, mark: str | None) -> float:
 def _readings(text: str, column: str) -> Readings:
     if text.isascii() and text.isdigit():
         return dict.fromkeys(_NUMBERS, float(text))
-    sign, text = 1, text.casefold()
+    sign, text = 1, (text if text.isascii() else text.translate(_FULL_WIDTH)).casefold()
     if negative := _NEGATIVE.fullmatch(text):
         sign, text = -1, negative[negative.lastindex or 0]
     if unit := _UNITS.get(column):

@@ -7,10 +7,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from handoff_gate_evals.comparison.checks import EVIDENCE, FAILURE_CLASSES
+from handoff_gate_evals.display import one_line
+from handoff_gate_evals.errors import InputError
 from handoff_gate_evals.record import EpisodeRecord
 
 Json = dict[str, Any]
 
+LARGEST = 1e15
 KEY = ["task", "arm", "repeat"]
 ROLES = ("single", "planner", "worker", "peer")
 TEXTS = ("stop_reason", "mode", "model", "worker_model", "task_version", "scenario", "split", "error")
@@ -23,6 +27,9 @@ COUNTS = (
 )
 AMOUNTS = ("pass_percentage", "cost", "seconds", "discovery_hit")
 BY_ROLE = tuple(f"{measure}_{role}" for measure in ("tokens", "largest_prompt") for role in ROLES)
+KIND_FLAGS = tuple(f"is_{kind}" for kind in (*FAILURE_CLASSES, *EVIDENCE))
+DERIVED = ("failure_class", "fair", "fixes", "failed_tests", *BY_ROLE, *KIND_FLAGS)
+"""The columns of an exported table that a scorecard does not read back."""
 _JOINED = ("fixes", "budget", "failed_tests")
 _SCALARS = (*KEY, *FLAGS, *AMOUNTS, *COUNTS, *TEXTS)
 _scalars = attrgetter(*_SCALARS)
@@ -30,15 +37,20 @@ _scalars = attrgetter(*_SCALARS)
 
 def from_records(records: Iterable[EpisodeRecord]) -> pd.DataFrame:
     rows = [(*_scalars(record), *_by_role(record), *_joined(record)) for record in records]
-    names = (*_SCALARS, *BY_ROLE, *_JOINED)
-    return from_columns(dict(zip(names, zip(*rows, strict=True), strict=False)), len(rows))
+    columns = dict(zip((*_SCALARS, *BY_ROLE, *_JOINED), zip(*rows, strict=True), strict=False))
+    for name in columns.keys() & {"repeat", *AMOUNTS, *COUNTS}:
+        if impossible := [value for value in set(columns[name]) if value and not 0 < value <= LARGEST]:
+            task, arm, *_ = rows[columns[name].index(impossible[0])]
+            where = one_line(f"{task} under {arm}")
+            raise InputError(f"The record of {where} has an impossible {name}; restore it, or delete it.")
+    return from_columns(columns, len(rows))
 
 
 def from_columns(columns: Mapping[str, Sequence[Any]], rows: int) -> pd.DataFrame:
     """Every column, with those that are not given unknown."""
 
     def column(name: str, dtype: type, default: Any = None) -> "pd.Series[Any]":
-        values = np.array(columns[name], dtype) if name in columns else np.full(rows, default, dtype)
+        values: Any = np.array(columns[name], dtype) if name in columns else np.full(rows, default, dtype)
         return pd.Series(values, dtype=dtype)
 
     return pd.DataFrame(

@@ -1,14 +1,22 @@
 """The tables that leave the package: as DataFrames, as JSON rows and as CSV files."""
 
 import re
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from handoff_gate_evals.comparison.checks import EVIDENCE, FAILURE_CLASSES
-from handoff_gate_evals.comparison.episodes import AMOUNTS, BY_ROLE, COUNTS, FLAGS, KEY, TEXTS, Json
+from handoff_gate_evals.comparison.episodes import (
+    AMOUNTS,
+    BY_ROLE,
+    COUNTS,
+    DERIVED,
+    FLAGS,
+    KEY,
+    KIND_FLAGS,
+    TEXTS,
+    Json,
+)
 from handoff_gate_evals.comparison.fairness import CHECKS, PAIR
 from handoff_gate_evals.comparison.tables import fix_for
 from handoff_gate_evals.display import plain
@@ -20,14 +28,11 @@ EPISODE_KEYS = [
     *("spawn_attempts", "workers", "gate_returns", "refusals", "failure_class"),
 ]
 PAIR_KEYS = [*PAIR, "baseline", "arm", "fair", *CHECKS, *(f"{check}_reason" for check in CHECKS), "mismatch"]
-_KINDS = [f"is_{kind}" for kind in (*FAILURE_CLASSES, *EVIDENCE)]
-DERIVED = ("failure_class", "fair", "fixes", "failed_tests", *BY_ROLE, *_KINDS)
-"""The columns of an exported table of episodes that a scorecard does not read back."""
 _PAIRED = [
     f"{name}{side}" for name in ("success", "tokens", "iterations", "cost") for side in ("", "_baseline")
 ]
 _DTYPES = (
-    dict.fromkeys((*FLAGS, *CHECKS, "fair", "success_baseline", *_KINDS), "boolean")
+    dict.fromkeys((*FLAGS, *CHECKS, "fair", "success_baseline", *KIND_FLAGS), "boolean")
     | dict.fromkeys((*COUNTS, *BY_ROLE, "repeat", "tokens_baseline", "iterations_baseline"), "Int64")
     | dict.fromkeys((*AMOUNTS, "cost_baseline"), "Float64")
 )
@@ -54,18 +59,14 @@ def json_rows(table: pd.DataFrame) -> list[Json]:
     return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]  # type: ignore[arg-type]
 
 
-def write_csv(folder: Path, tables: Mapping[str, pd.DataFrame]) -> None:
-    """The byte-order mark tells Excel that the files are UTF-8."""
+def write_csv(path: Path, table: pd.DataFrame) -> None:
+    """The byte-order mark tells Excel that the file is UTF-8."""
+    texts = {name: table[name].map(_inert, "ignore") for name in table.select_dtypes("string").columns}
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        for name, table in tables.items():
-            texts = {column: table[column].map(_inert, "ignore") for column in table.select_dtypes("string")}
-            safe = table.assign(**texts, schema_version=SCHEMA_VERSION)
-            safe.to_csv(folder / f"{name}.csv", index=False, encoding="utf-8-sig")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        table.assign(**texts, schema_version=SCHEMA_VERSION).to_csv(path, index=False, encoding="utf-8-sig")
     except OSError as error:
-        raise InputError(
-            f"Cannot write to {folder}: {error.strerror or error}; name another folder."
-        ) from error
+        raise InputError(f"Cannot write {path}: {error.strerror or error}; name another folder.") from error
 
 
 def _inert(text: Any) -> str:

@@ -43,9 +43,9 @@ def checked(episodes: pd.DataFrame) -> pd.DataFrame:
             [messages(e, "telemetry_hole")],
         ),
     }
-    columns = {}
+    columns: dict[str, Column] = {}
     for check, (holds, reasons) in holds_and_reasons.items():
-        every = pd.concat(reasons)
+        every: Column = pd.concat(reasons)
         reason = columns[f"{check}_reason"] = every[~every.index.duplicated()].reindex(e.index)
         columns[check] = pd.Series(np.where(reason.notna(), 0, np.where(holds, 1, np.nan)), e.index)
     return e.assign(**columns, fair=_both(columns["tool_access"], columns["unattended"]))

@@ -13,6 +13,7 @@ from handoff_gate_evals.comparison import export
 from handoff_gate_evals.comparison.fail_on import CheckResult, run_checks
 from handoff_gate_evals.comparison.text import print_report
 from handoff_gate_evals.comparison.view import View, view_of
+from handoff_gate_evals.errors import InputError
 
 SCHEMA_VERSION = 1
 
@@ -89,13 +90,19 @@ class Report:
         from handoff_gate_evals.comparison.html import page
         from handoff_gate_evals.page import write_page
 
-        write_page(Path(path), page(self._view))
+        write_page(self._not_a_source(Path(path)), page(self._view))
 
     def write_csv(self, folder: str | PathLike[str]) -> None:
         """`episodes.csv`, `pairs.csv` and `findings.csv`. The first can be read back as a scorecard."""
-        export.write_csv(
-            Path(folder), {"episodes": self.episodes, "pairs": self.pairs, "findings": self.findings}
-        )
+        tables = {"episodes.csv": self.episodes, "pairs.csv": self.pairs, "findings.csv": self.findings}
+        paths = [self._not_a_source(Path(folder, name)) for name in tables]
+        for path, table in zip(paths, tables.values(), strict=True):
+            export.write_csv(path, table)
+
+    def _not_a_source(self, path: Path) -> Path:
+        if path.resolve() in self._view.inputs:
+            raise InputError(f"Writing {path} would overwrite what the report was made from; name another.")
+        return path
 
     def __repr__(self) -> str:
         return f"<Report {self._view.title!r}: {self.verdict[0]!r}>"

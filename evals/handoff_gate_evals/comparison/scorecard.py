@@ -8,12 +8,13 @@ from functools import cache
 from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar
+from unicodedata import normalize
 
 import pandas as pd
 
 from handoff_gate_evals.comparison import cells
 from handoff_gate_evals.comparison.cells import BadCell, Cell
-from handoff_gate_evals.comparison.episodes import AMOUNTS, COUNTS, FLAGS, KEY, TEXTS, from_columns
+from handoff_gate_evals.comparison.episodes import AMOUNTS, COUNTS, DERIVED, FLAGS, KEY, TEXTS, from_columns
 from handoff_gate_evals.display import listed, one_line
 from handoff_gate_evals.errors import InputError
 from handoff_gate_evals.record import FLOOR_ARM, SCHEMA_VERSION
@@ -26,7 +27,8 @@ _COLUMNS = {name.replace("_", ""): name for name in (*KEY, *FLAGS, *AMOUNTS, *_W
 _COLUMNS |= {"taskid": "task", "epoch": "repeat", "totaltokens": "tokens", "costusd": "cost"}
 _COLUMNS |= {"pass%": "pass_percentage", "passpct": "pass_percentage", "passpercentage%": "pass_percentage"}
 _FORMULA_GUARD = re.compile(r"^'(?='*\s*[=+@-])")
-_HEADER = "a header with the columns task and arm"
+_REMARKS = ("#", "//", "```")
+_SUMMARIES = ("total", "totals", "grand_total", "average", "mean", "overall")
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,8 @@ def read_scorecard(path: Path) -> tuple[pd.DataFrame, list[str]]:
         unread = f" (not understood: {one_line(listed(sheet.ignored))})" * bool(sheet.ignored)
         raise InputError(f"{path} has nothing to compare{unread}; add a column such as success or tokens.")
     columns: dict[str, list[Any]] = {name: _names(sheet, name) for name in ("task", "arm")}
+    if _word(last := columns["task"][-1]) in _SUMMARIES:
+        raise sheet.error(-1, "task", f"'{last}' looks like a summary; remove the row, or rename the task")
     for name, meanings in _meanings(sheet).items():
         columns[name] = list(map(meanings.get, sheet.columns[name]))
     if (version := max(filter(None, columns.get("schema_version", ())), default=0)) > SCHEMA_VERSION:
@@ -82,30 +86,39 @@ def read_scorecard(path: Path) -> tuple[pd.DataFrame, list[str]]:
 
 def _read_sheet(path: Path) -> _Sheet:
     with open_text(path) as text:
-        head = []
+        head, first = [], ""
         for line in text:
             head.append(line)
-            if line.strip():
+            if (first := line.strip()) and not first.startswith(_REMARKS):
                 break
         lines = chain(head, text)
-        if re.match(r'\{\s*(["}]|$)', first := "".join(head).strip()):
+        if re.match(r'\{\s*(["}]|$)', first):
             return _json_sheet(path, _json_lines(lines, path))
         if re.match(r"\[\s*([{\]]|$)", first):
             return _json_sheet(path, enumerate(_decoded("".join(lines), path, 1), 1))
         table = read_delimited(lines, path, lambda names: {"task", "arm"} <= set(map(_column, names)))
         if table is None:
-            cause = f"lacks {_HEADER} in its first {HEADER_SEARCH_LINES} lines" if first else "is empty"
+            cause = (
+                f"has no header with task and arm in its first {HEADER_SEARCH_LINES} lines"
+                if first
+                else "is empty"
+            )
             raise InputError(f"{path} {cause}; a scorecard starts like task,arm,success,tokens.")
         places = _places(table.header, path)
         rows: list[int] = []
         columns: dict[str, list[Cell]] = {name: [] for name in places}
         for number, row in table.rows:
-            if not (row[0].startswith("#") and not any(row[1:])):
+            if row[places["arm"]] or not _is_aside(row):
                 rows.append(number)
                 for name, place in places.items():
-                    columns[name].append(row[place].strip())
-    ignored = [name for name in table.header if name and not _column(name)]
+                    columns[name].append(row[place].strip().strip("\0"))
+    ignored = [name for name in table.header if name and not _column(name) and name not in DERIVED]
     return _Sheet(path, rows, columns, ignored, "." if table.delimiter == "," else None)
+
+
+def _is_aside(row: list[str]) -> bool:
+    """Whether a row with no arm is a remark or a line of totals."""
+    return row[0].startswith(_REMARKS) or any(_word(cell) in _SUMMARIES for cell in row)
 
 
 @cache
@@ -123,7 +136,7 @@ def _places(header: Iterable[str], path: Path) -> dict[str, int]:
 
 def _json_lines(lines: Iterable[str], path: Path) -> Iterator[tuple[int, Any]]:
     for number, line in enumerate(lines, 1):
-        if line := line.strip(" \t\r\n\ufeff\x1a"):
+        if (line := line.strip(" \t\r\n\ufeff\x1a")) and not line.startswith(_REMARKS):
             yield number, _decoded(line, path, number)
 
 
@@ -169,11 +182,11 @@ def _names(sheet: _Sheet, column: str) -> list[str]:
 
 
 def _text(cell: Cell) -> str:
-    return _FORMULA_GUARD.sub("", str(cell))
+    return _FORMULA_GUARD.sub("", normalize("NFC", str(cell)).encode(errors="replace").decode())
 
 
 def _word(cell: Cell) -> str:
-    return re.sub(r"[\s-]+", "_", _text(cell).casefold())
+    return re.sub(r"[\s-]+", "_", normalize("NFKC", _text(cell)).casefold().strip(" .:"))
 
 
 def _one_spelling(names: list[str], spellings: dict[str, str]) -> list[str]:

@@ -12,10 +12,12 @@ from handoff_gate_evals.comparison.sources import Source, combined, distinctly_n
 from handoff_gate_evals.delegation.section import DelegationSection, delegation_section, without_pool
 from handoff_gate_evals.display import counted, listed, one_line
 from handoff_gate_evals.errors import InputError
+from handoff_gate_evals.run_folder import MANIFEST
 
 
 @dataclass(frozen=True, kw_only=True)
 class View:
+    inputs: set[Path]
     title: str
     size: str
     notes: list[str]
@@ -42,6 +44,7 @@ def view_of(paths: Sequence[Path], baseline: str | None) -> View:
     }
     notes = [note for source in sources for note in source.notes]
     return View(
+        inputs={(s.path if s.is_scorecard else s.path / MANIFEST).resolve() for s in given},
         title=" → ".join(source.name for source in sources),
         size=", ".join(counted(count, noun) for noun, count in sizes.items()),
         notes=list(dict.fromkeys([*notes, *delegation.notes])),
