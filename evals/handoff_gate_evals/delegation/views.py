@@ -177,7 +177,7 @@ def _ceiling(suites: Figures) -> Table:
         rows.append([suite, "quality when blind", _estimate(own, "quality"), ""])
         for share, ceiling in own["ceiling_by_retention"].items():
             if float(share) == 1:
-                rows.append([suite, "ceiling", _estimate(own, "ceiling"), _estimate(own, "headroom", points)])
+                rows.append([suite, "ceiling", percent(ceiling), _estimate(own, "headroom", points)])
             elif ceiling is not None:
                 lost = f"ceiling, {percent(1 - float(share))} context loss"
                 rows.append([suite, lost, percent(ceiling), points(ceiling - own["quality"])])
@@ -187,8 +187,9 @@ def _ceiling(suites: Figures) -> Table:
         "If the best peer had done each task",
         ["suite", "measure", "pass rate", "headroom, points"],
         rows,
-        "The ceiling is the best of several noisy Stage-1 rates, so it is biased upward. The held-out "
-        "ceiling scores that same peer on Stage 2." + _why_null(blind, held_out_ceiling="held-out ceiling"),
+        "The ceiling is the best of several noisy Stage-1 rates, so it is biased upward, and its interval "
+        "takes those rates as given. The held-out ceiling scores that same peer on Stage 2."
+        + _why_null(blind, held_out_ceiling="held-out ceiling"),
         labels=2,
     )
 
@@ -234,7 +235,8 @@ def _pool(suite: str, results: Figures) -> Table:
         ],
         f"{counted(results['stage_1_tasks'], 'task')} in Stage 1, {results['stage_2_tasks']:,} in Stage 2. "
         f"A rank needs {FEWEST_TASKS} tasks with the skill. Taxonomy {tagger['version']} tagged "
-        f"{percent(tagger['tagged_share'])} of {counted(tagger['steps'], 'step')}.",
+        f"{percent(tagger['tagged_share'])} of {counted(tagger['steps'], 'step')}; "
+        "a step that only delegates or reports a result gets no tag.",
         labels=2,
         prose=["ranked first for"],
     )

@@ -22,10 +22,10 @@ CONFIDENT = 0.95
 """An orchestrator hands over each call that it is less likely than this to get right."""
 _SLIP = {"made_up_argument": True}
 _CARD = re.compile(r"^---\nmodel: (\S+)\n---\n(.*?)(?=^---\nmodel: |\Z)", re.MULTILINE | re.DOTALL)
-_RANKED_ROW = re.compile(r"^\| (\w+) \| (\d+)/(\d+) \| \d+% \| (\d+) of ", re.MULTILINE)
+_RANKED_ROW = re.compile(r"^\| (\w+) \| \d+/\d+ \| \d+% \| (\d+) of ", re.MULTILINE)
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, repr=False)  # LangChain takes a model's repr at every call
 class ScriptedPeer:
     """Plays a suite's `flawless` script, and spoils each call with a chance that depends on its skill."""
 
@@ -133,16 +133,15 @@ class _Chooser:
 
 
 def scripted_judge(scene: Scene) -> Steps:
-    """Names the two skills in which the peer ranks highest."""
+    """Names the skills in which the peer ranks first or second."""
     yield from ()
-    rows = sorted(_RANKED_ROW.findall(scene.request), key=lambda row: int(row[3]))
-    best = " and ".join(row[0].replace("_", " ") for row in rows[:2])
-    return f"It compares best with the others at {best}." if best else "It did too few tasks to tell."
+    best = [skill.replace("_", " ") for skill, rank in _RANKED_ROW.findall(scene.request) if int(rank) <= 2]
+    return f"It is among the best at {', '.join(best)}." if best else "It stands out at nothing."
 
 
 def _promise(card: str, skill: str) -> float:
     """From a table, the inverse of the peer's rank. From prose, whether the skill is named at all."""
-    if ranks := {row[0]: int(row[3]) for row in _RANKED_ROW.findall(card)}:
+    if ranks := {name: int(rank) for name, rank in _RANKED_ROW.findall(card)}:
         return 1 / ranks[skill] if skill in ranks else 0
     return _words(skill) in _words(card)
 

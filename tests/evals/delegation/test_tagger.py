@@ -30,6 +30,7 @@ CASES = [
     (ASKED, says("That is 3 * 4 dollars."), "gaia", "numerical_computation"),
     (ASKED, says("It is $250 - $40 = $210."), "gaia", "numerical_computation"),
     (ASKED, says("On 2024-05-01, call 555-0100 about #W12-3."), "gaia", "multi_step_reasoning"),
+    (ASKED, says("Open 24/7, or 09:00 - 17:30. Item 8124970213 - $45."), "gaia", "multi_step_reasoning"),
     (ASKED, calls("transfer_to_human_agents"), "tau", "domain_policy_compliance"),
     (LOOKED_UP, says("Please confirm the change."), "tau", "domain_policy_compliance"),
     (ASKED, says("Please confirm the change."), "gaia", "multi_step_reasoning"),

@@ -22,7 +22,8 @@ def by_cards(handoff):
     return max(handoff.peers, key=lambda peer: int(handoff.cards[peer].split()[-1]))
 
 async def passes(evidence):
-    return f"Saw {[record.task for record in evidence.records]} in {len(evidence.traces)}: {evidence.profile.passes}"
+    tasks = [record.task for record in evidence.records]
+    return f"Saw {tasks} in {len(evidence.traces)}: {evidence.profile.passes}"
 
 def broken(_):
     return 1 / 0
