@@ -2,17 +2,19 @@
 
 from collections.abc import Mapping
 
+import numpy as np
 import pandas as pd
 
-from handoff_gate_evals.comparison.contrast import direction, ratio, success, task_codes
+from handoff_gate_evals.bootstrap import cluster_sums
+from handoff_gate_evals.comparison.contrast import direction, measured, ratio, success
 from handoff_gate_evals.comparison.episodes import Json
 from handoff_gate_evals.comparison.fairness import pair_up
 from handoff_gate_evals.paired import paired_p_value
 from handoff_gate_evals.power import ALPHA
 
 FAULTS = {
-    "tool_access_fault": "tool_access",
-    "unattended_fault": "unattended",
+    "tool_access_faults": "tool_access",
+    "unattended_faults": "unattended",
     "duplicate_workers": "duplicate_workers",
     "wasted_turns": "wasted_turns",
 }
@@ -63,9 +65,6 @@ def _arms_by_fixes(
 def _effect(by_arm: Mapping[str, pd.DataFrame], arm: str, baseline: str) -> Json:
     """Fairness is one of the outcomes here, so unfair pairs stay in. Telemetry holes do not."""
     pairs = pair_up(by_arm[arm], by_arm[baseline])
-    for side in ("", "_baseline"):
-        faults = pairs[[f"tool_access_fault{side}", f"unattended_fault{side}"]]
-        pairs[f"fair_episodes{side}"] = 1 - faults.max(axis=1, skipna=False)
     totals = {name: _totals(pairs, name) for name in ("fair_episodes", "workers", "iterations", *FAULTS)}
     passes = success(pairs)
     ratios = {"tokens": ratio(pairs[pairs["telemetry"] != 0], "tokens"), "turns": ratio(pairs, "iterations")}
@@ -75,7 +74,7 @@ def _effect(by_arm: Mapping[str, pd.DataFrame], arm: str, baseline: str) -> Json
         "arm": arm,
         "baseline": baseline,
         "pairs": len(pairs),
-        **{f"{name}s" if name.endswith("fault") else name: figures for name, figures in totals.items()},
+        **totals,
         "success": passes,
         "token_ratio": ratios["tokens"],
         "turn_ratio": ratios["turns"],
@@ -85,13 +84,15 @@ def _effect(by_arm: Mapping[str, pd.DataFrame], arm: str, baseline: str) -> Json
 
 
 def _totals(pairs: pd.DataFrame, name: str) -> Json | None:
-    both = pairs[["task", name, f"{name}_baseline"]].dropna()
-    if both.empty:
+    ours, theirs, tasks = measured(pairs, name)
+    if not len(ours):
         return None
-    ours, theirs = both[name], both[f"{name}_baseline"]
-    # Signs keep the exact test small where the counts are large.
-    signs = (ours - theirs).groupby(task_codes(both)).sum().clip(-1, 1)
-    return {"baseline": int(theirs.sum()), "arm": int(ours.sum()), "p": paired_p_value(signs, signs.index)}
+    signs = np.sign(cluster_sums(ours - theirs, tasks))  # a sign test stays small where counts are large
+    return {
+        "baseline": int(theirs.sum()),
+        "arm": int(ours.sum()),
+        "p": paired_p_value(signs, range(len(signs))),
+    }
 
 
 def _fault_move(totals: Json | None) -> int:

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from handoff_gate_evals.comparison.checks import FAILURE_CLASSES
-from handoff_gate_evals.comparison.episodes import ROLES, Json, known, total
+from handoff_gate_evals.comparison.episodes import BY_ROLE, ROLES, Json, known, total
 from handoff_gate_evals.paired import pass_at_k, pass_hat_k, rate_interval
 from handoff_gate_evals.record import INFRASTRUCTURE_ERROR
 
@@ -17,7 +17,8 @@ LARGEST_K = 32
 
 def arm_summary(episodes: pd.DataFrame) -> Json:
     judged = episodes.loc[episodes["success"].notna(), ["task", "repeat", "model", "success"]]
-    ran, holes = episodes["stop_reason"] != INFRASTRUCTURE_ERROR, episodes["is_telemetry_hole"]
+    ran = episodes.loc[episodes["stop_reason"] != INFRASTRUCTURE_ERROR, list(TOTALS)]
+    sound = episodes.loc[~episodes["is_telemetry_hole"], ["tokens", "cost", *BY_ROLE]]
     scores = episodes["pass_percentage"]
     classes = episodes["failure_class"].value_counts()
     fixes = episodes["fixes"].dropna()
@@ -30,13 +31,13 @@ def arm_summary(episodes: pd.DataFrame) -> Json:
         "sgc": _sgc(episodes),
         "mean_pass_percentage": known(scores.mean()),
         "mean_possible_pass_percentage": known(scores[~episodes["is_impossible_score"]].mean()),
-        "mean_tokens": known(episodes["tokens"][~holes].mean()),
+        "mean_tokens": known(sound["tokens"].mean()),
         "mean_tokens_with_holes": known(episodes["tokens"].mean()),
         "mean_iterations": known(episodes["iterations"].mean()),
-        "mean_cost": known(episodes["cost"][~holes].mean()),
+        "mean_cost": known(sound["cost"].mean()),
         "mean_seconds": known(episodes["seconds"].mean()),
-        **{name: total(episodes[name][ran]) for name in TOTALS},
-        "mean_tokens_by_role": _by_role({r: episodes[f"tokens_{r}"][~holes].mean() for r in ROLES}),
+        **{name: total(ran[name]) for name in TOTALS},
+        "mean_tokens_by_role": _by_role({r: sound[f"tokens_{r}"].mean() for r in ROLES}),
         "largest_prompt_by_role": _by_role({r: episodes[f"largest_prompt_{r}"].max() for r in ROLES}),
         "mean_handoff_chars": known(episodes["handoff_chars"].mean()),
         "discovery_hit": known(episodes["discovery_hit"].mean()),
@@ -49,6 +50,8 @@ def arm_summary(episodes: pd.DataFrame) -> Json:
 
 def _sgc(episodes: pd.DataFrame) -> float | None:
     """Scenarios with every task passed, over those with every task judged, in each repeat."""
+    if not episodes["scenario"].count():
+        return None
     scenarios = episodes[["scenario", "repeat", "success"]].fillna({"success": -1})
     worst = scenarios.groupby(["scenario", "repeat"])["success"].min()
     return known(worst[worst >= 0].mean())
@@ -64,8 +67,9 @@ def _over_repeats(
     """The mean over tasks for each k. None for a k that some judged task has too few verdicts for."""
     if judged.empty or judged["model"].nunique() > 1:  # then its repeats are not draws of one agent
         return None
-    counts = judged.groupby("task")["success"].agg(["size", "sum"]).astype(int)
-    tasks = Counter(counts.itertuples(index=False, name=None))
+    codes = pd.factorize(judged["task"])[0]
+    passed = np.bincount(codes, judged["success"]).astype(int)
+    tasks = Counter(zip(np.bincount(codes).tolist(), passed.tolist(), strict=True))
     means: dict[str, float | None] = {}
     for k in range(1, min(episodes["task"].value_counts().max(), LARGEST_K) + 1):
         chances = np.array([estimate(repeats, passes, k) for repeats, passes in tasks], dtype=float)

@@ -8,9 +8,9 @@ import pandas as pd
 from handoff_gate_evals.comparison.ablation import ablation
 from handoff_gate_evals.comparison.arms import arm_summary
 from handoff_gate_evals.comparison.contrast import contrast, name_winners
-from handoff_gate_evals.comparison.episodes import Json
+from handoff_gate_evals.comparison.episodes import Json, joined, reasons_in
 from handoff_gate_evals.comparison.failures import FINDING_COLUMNS, classified, episode_findings
-from handoff_gate_evals.comparison.fairness import PAIR, checked, joined, pair_up
+from handoff_gate_evals.comparison.fairness import PAIR, checked, pair_up
 from handoff_gate_evals.comparison.sources import Source
 from handoff_gate_evals.record import FLOOR_ARM
 
@@ -45,7 +45,8 @@ def compare(source: Source, baseline: str | None) -> Comparison:
             tables.append(pairs := pair_up(by_arm[arm], by_arm[baseline]))
             contrasts.append(contrast(pairs, arm, baseline))
             findings += _pair_findings(pairs)
-            for missing in _missing(by_arm, arm, baseline):
+            all_paired = len(pairs) == len(by_arm[arm]) == len(by_arm[baseline])
+            for missing in () if all_paired else _missing(by_arm, arm, baseline):
                 findings.append(missing)
                 reasons = missing[PAIR].assign(reason=missing["arm"] + ": no episode")
                 contrasts[-1]["excluded"] += reasons.to_dict("records")
@@ -65,9 +66,10 @@ def compare(source: Source, baseline: str | None) -> Comparison:
 
 
 def _pair_findings(pairs: pd.DataFrame) -> Iterator[pd.DataFrame]:
-    unfair = joined([pairs["tool_access_reason"], pairs["unattended_reason"]]).sort_index()
-    for kind, reasons in {"unfair_pair": unfair, "mismatched_pair": pairs["mismatch"].dropna()}.items():
-        yield pairs.loc[reasons.index, ["arm", *PAIR]].assign(kind=kind, message=reasons)
+    kinds = {"unfair_pair": ["tool_access_reason", "unattended_reason"], "mismatched_pair": ["mismatch"]}
+    for kind, columns in kinds.items():
+        if reasons := joined(reasons_in(pairs[name]) for name in columns):
+            yield pairs.loc[list(reasons), ["arm", *PAIR]].assign(kind=kind, message=list(reasons.values()))
 
 
 def _missing(by_arm: dict[str, pd.DataFrame], *arms: str) -> Iterator[pd.DataFrame]:

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from handoff_gate_evals.bootstrap import cluster_sums, ratio_interval
-from handoff_gate_evals.comparison.episodes import Json, known
-from handoff_gate_evals.comparison.fairness import CHECKS, PAIR, joined
+from handoff_gate_evals.bootstrap import Floats, cluster_sums, ratio_interval
+from handoff_gate_evals.comparison.episodes import Json, Reasons, joined, reasons_in, rows_where
+from handoff_gate_evals.comparison.fairness import CHECKS
 from handoff_gate_evals.paired import difference_interval, holm, paired_p_value
 from handoff_gate_evals.power import ALPHA, tasks_needed
 
@@ -24,8 +24,9 @@ def contrast(pairs: pd.DataFrame, arm: str, baseline: str) -> Json:
     cost = ratio(pairs[sound], "cost")
     # A side that broke off has no tokens and no telemetry verdict. Its reason is that of `judged`.
     uncounted = sound & pairs[["tokens", "tokens_baseline"]].isna().any(axis=1) & bool(all_tokens["pairs"])
-    reasons = [pairs[f"{check}_reason"] for check in CHECKS if check != "judged"]
-    reasons.append(pairs["judged_reason"][uncounted].fillna("no token count"))
+    reasons = {check: reasons_in(pairs[f"{check}_reason"]) for check in CHECKS}
+    unjudged = reasons.pop("judged")
+    no_tokens = {row: unjudged.get(row, "no token count") for row in rows_where(uncounted)}
     return {
         "baseline": baseline,
         "arm": arm,
@@ -42,8 +43,8 @@ def contrast(pairs: pd.DataFrame, arm: str, baseline: str) -> Json:
         "token_ratio_with_excluded": all_tokens if all_tokens["pairs"] > tokens["pairs"] else None,
         "cheaper": _lower(tokens, arm, baseline),
         "cost_ratio": cost,
-        "excluded": _listed(pairs, joined(reasons)),
-        "unjudged": _listed(pairs, pairs["judged_reason"].dropna()),
+        "excluded": _listed(pairs, joined([*reasons.values(), no_tokens])),
+        "unjudged": _listed(pairs, unjudged),
     }
 
 
@@ -75,22 +76,22 @@ def direction(test: Json) -> int:
 
 def success(pairs: pd.DataFrame) -> Json:
     """Over the pairs with both verdicts. `difference` is the arm's pass rate minus the baseline's."""
-    judged = pairs[["task", "success", "success_baseline"]].dropna()
-    margins, tasks = (judged["success"] - judged["success_baseline"]).to_numpy(), task_codes(judged)
+    ours, theirs, tasks = measured(pairs, "success")
+    margins = ours - theirs
     by_task = cluster_sums(np.column_stack([margins, np.ones_like(margins)]), tasks)
-    p_value = paired_p_value(margins, tasks) if len(judged) else None
+    p_value = paired_p_value(margins, tasks) if len(margins) else None
     return {
-        "pairs": len(judged),
+        "pairs": len(margins),
         "tasks": len(by_task),
-        "passes": int(judged["success"].sum()),
-        "baseline_passes": int(judged["success_baseline"].sum()),
+        "passes": int(ours.sum()),
+        "baseline_passes": int(theirs.sum()),
         "wins": int((margins > 0).sum()),
         "losses": int((margins < 0).sum()),
         "ties": int((margins == 0).sum()),
-        "difference": float(margins.mean()) if len(judged) else None,
+        "difference": float(margins.mean()) if len(margins) else None,
         "interval": difference_interval(margins, tasks),
         "mean_square": float((by_task[:, 0] ** 2).mean() / by_task[:, 1].mean() ** 2)
-        if len(judged)
+        if len(margins)
         else None,
         "p": p_value,
         "p_corrected": p_value,
@@ -99,21 +100,23 @@ def success(pairs: pd.DataFrame) -> Json:
 
 def ratio(pairs: pd.DataFrame, measure: str, *, with_interval: bool = True) -> Json:
     """The arm's figure over the baseline's, on the pairs that have both."""
-    both = pairs[["task", measure, f"{measure}_baseline"]].dropna()
-    ours, theirs = both[measure], both[f"{measure}_baseline"]
+    ours, theirs, tasks = measured(pairs, measure)
     figures: Json = {
-        "pairs": len(both),
+        "pairs": len(ours),
         "of_means": float(ours.sum() / theirs.sum()) if theirs.any() else None,
-        "mean_of_ratios": known((ours / theirs)[theirs > 0].mean()),
+        "mean_of_ratios": float((ours[theirs > 0] / theirs[theirs > 0]).mean()) if theirs.any() else None,
     }
     if with_interval:
-        figures["interval"] = ratio_interval(ours, theirs, task_codes(both))
+        figures["interval"] = ratio_interval(ours, theirs, tasks)
     return figures
 
 
-def task_codes(pairs: pd.DataFrame) -> Any:
-    """In sorted order, so that a seeded resample does not depend on the order of the rows."""
-    return pd.factorize(pairs["task"], sort=True)[0]
+def measured(pairs: pd.DataFrame, measure: str) -> tuple[Floats, Floats, Any]:
+    """The arm's figures, the baseline's, and a number for each task, on the pairs that have both figures."""
+    ours, theirs = pairs[measure].to_numpy(), pairs[f"{measure}_baseline"].to_numpy()
+    both = ~np.isnan(ours + theirs)
+    # Sorted, so that a seeded resample does not depend on the order of the rows.
+    return ours[both], theirs[both], pd.factorize(pairs["task"].to_numpy()[both], sort=True)[0]
 
 
 def _lower(figures: Json, arm: str, baseline: str) -> str | None:
@@ -125,10 +128,6 @@ def _tally(check: "pd.Series[float]") -> Json:
     return {"held": int(check.sum()), "failed": int((check == 0).sum()), "unknown": int(check.isna().sum())}
 
 
-def _listed(pairs: pd.DataFrame, reasons: "pd.Series[Any]") -> list[Json]:
-    reasons = reasons.sort_index()
-    keys = pairs.loc[reasons.index, PAIR].itertuples(index=False, name=None)
-    return [
-        {"task": task, "repeat": repeat, "reason": reason}
-        for (task, repeat), reason in zip(keys, reasons, strict=True)
-    ]
+def _listed(pairs: pd.DataFrame, reasons: Reasons) -> list[Json]:
+    tasks, repeats = pairs["task"].tolist(), pairs["repeat"].tolist()
+    return [{"task": tasks[row], "repeat": repeats[row], "reason": reason} for row, reason in reasons.items()]

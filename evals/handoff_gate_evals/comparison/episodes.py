@@ -13,6 +13,8 @@ from handoff_gate_evals.errors import InputError
 from handoff_gate_evals.record import EpisodeRecord
 
 Json = dict[str, Any]
+Reasons = dict[int, str]
+"""What is wrong, by the position of the row."""
 
 LARGEST = 1e15
 KEY = ["task", "arm", "repeat"]
@@ -61,6 +63,24 @@ def from_columns(columns: Mapping[str, Sequence[Any]], rows: int) -> pd.DataFram
             **{name: column(name, object) for name in (*TEXTS, *_JOINED)},
         }
     )
+
+
+def rows_where(holds: Any) -> list[int]:
+    return list(np.flatnonzero(holds).tolist())
+
+
+def reasons_in(column: "pd.Series[Any]") -> Reasons:
+    rows = rows_where(column.notna())
+    return dict(zip(rows, column.to_numpy()[rows], strict=True))
+
+
+def joined(reasons: Iterable[Reasons]) -> Reasons:
+    """Each row's reasons as one text, in the order of the rows."""
+    texts: Reasons = {}
+    for each in reasons:
+        for row, reason in each.items():
+            texts[row] = f"{texts[row]}; {reason}" if row in texts else reason
+    return dict(sorted(texts.items()))
 
 
 def known(value: Any) -> float | None:

@@ -23,11 +23,11 @@ from handoff_gate_evals.display import plain
 from handoff_gate_evals.errors import InputError
 from handoff_gate_evals.record import SCHEMA_VERSION
 
-EPISODE_KEYS = [
+_EPISODE_KEYS = [
     *(*KEY, "success", "pass_percentage", "tokens", "iterations", "cost", "stop_reason"),
     *("spawn_attempts", "workers", "gate_returns", "refusals", "failure_class"),
 ]
-PAIR_KEYS = [*PAIR, "baseline", "arm", "fair", *CHECKS, *(f"{check}_reason" for check in CHECKS), "mismatch"]
+_PAIR_KEYS = [*PAIR, "baseline", "arm", "fair", *CHECKS, *(f"{check}_reason" for check in CHECKS), "mismatch"]
 _PAIRED = [
     f"{name}{side}" for name in ("success", "tokens", "iterations", "cost") for side in ("", "_baseline")
 ]
@@ -39,13 +39,13 @@ _DTYPES = (
 _FORMULA = re.compile(r"^(?='*\s*[=+@-])")
 
 
-def episode_table(episodes: pd.DataFrame) -> pd.DataFrame:
-    columns = (*EPISODE_KEYS, *FLAGS, *AMOUNTS, *COUNTS, *TEXTS, "budget", *DERIVED)
-    return _typed(episodes[list(dict.fromkeys(columns))])
+def episode_table(episodes: pd.DataFrame, *, brief: bool = False) -> pd.DataFrame:
+    more = () if brief else (*FLAGS, *AMOUNTS, *COUNTS, *TEXTS, "budget", *DERIVED)
+    return _typed(episodes[list(dict.fromkeys([*_EPISODE_KEYS, *more]))])
 
 
-def pair_table(pairs: pd.DataFrame) -> pd.DataFrame:
-    return _typed(pairs[[*PAIR_KEYS, *_PAIRED]])
+def pair_table(pairs: pd.DataFrame, *, brief: bool = False) -> pd.DataFrame:
+    return _typed(pairs[_PAIR_KEYS if brief else [*_PAIR_KEYS, *_PAIRED]])
 
 
 def finding_table(findings: pd.DataFrame) -> pd.DataFrame:

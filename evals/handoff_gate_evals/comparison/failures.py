@@ -2,13 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from handoff_gate_evals.comparison.checks import EVIDENCE, FAILURE_CLASSES
-from handoff_gate_evals.comparison.episodes import AMOUNTS, BY_ROLE, COUNTS, KEY
+from handoff_gate_evals.comparison.episodes import AMOUNTS, BY_ROLE, COUNTS, KEY, Reasons, rows_where
 from handoff_gate_evals.display import counted, one_line
 from handoff_gate_evals.record import BUDGET_STOPS, FLOOR_ARM, INFRASTRUCTURE_ERROR
 
@@ -31,30 +30,31 @@ class Rule:
 def classified(episodes: pd.DataFrame) -> pd.DataFrame:
     """With a true or false column `is_<kind>` for each rule, and each episode's primary `failure_class`."""
     episodes = episodes.copy()
-    broken = episodes["stop_reason"] == INFRASTRUCTURE_ERROR
-    episodes.loc[broken, ["success", *AMOUNTS, *COUNTS, *BY_ROLE]] = np.nan  # they say nothing of the agent
+    if broken := rows_where(episodes["stop_reason"] == INFRASTRUCTURE_ERROR):  # says nothing of the agent
+        episodes.loc[broken, ["success", *AMOUNTS, *COUNTS, *BY_ROLE]] = np.nan
     acts = episodes["arm"] != FLOOR_ARM
     episodes["floor"] = episodes["task"].map(episodes[~acts].groupby("task")["pass_percentage"].max())
     flags = {f"is_{kind}": rule.holds(episodes) & acts for kind, rule in RULES.items()}
     primary = np.select([flags[f"is_{kind}"] for kind in FAILURE_CLASSES], range(len(FAILURE_CLASSES)), -1)
     names = np.array([*FAILURE_CLASSES, None], dtype=object)[primary]
-    return episodes.assign(**flags, failure_class=pd.Series(names, episodes.index, dtype=object))
+    return episodes.join(pd.DataFrame({**flags, "failure_class": pd.Series(names, dtype=object)}))
 
 
 def episode_findings(episodes: pd.DataFrame) -> pd.DataFrame:
-    parts = []
-    for kind in (*EVIDENCE[:-1], *FAILURE_CLASSES, EVIDENCE[-1]):
-        flagged = episodes.loc[episodes[f"is_{kind}"], KEY]
-        parts.append(flagged.assign(kind=kind, message=messages(episodes, kind)))
-    return pd.concat(parts, ignore_index=True)[FINDING_COLUMNS]
+    found = [
+        (row, kind, message)
+        for kind in (*EVIDENCE[:-1], *FAILURE_CLASSES, EVIDENCE[-1])
+        for row, message in messages(episodes, kind).items()
+    ]
+    table = pd.DataFrame(found, columns=["row", "kind", "message"])
+    return table.join(episodes[KEY].take(table["row"].tolist()).reset_index(drop=True))[FINDING_COLUMNS]
 
 
-def messages(episodes: pd.DataFrame, kind: str) -> "pd.Series[Any]":
+def messages(episodes: pd.DataFrame, kind: str) -> Reasons:
     """What is wrong with each episode that has this kind of finding."""
-    rule = RULES[kind]
-    flagged = episodes.loc[episodes[f"is_{kind}"], list(rule.reads)]
-    texts = [rule.message(*row) for row in flagged.itertuples(index=False, name=None)]
-    return pd.Series(texts, flagged.index, dtype=object)
+    rule, rows = RULES[kind], rows_where(episodes[f"is_{kind}"])
+    values = (episodes[name].to_numpy()[rows].tolist() for name in rule.reads)
+    return dict(zip(rows, map(rule.message, *values), strict=True))
 
 
 def _counting(column: str, noun: str, rest: str, fix: str) -> Rule:

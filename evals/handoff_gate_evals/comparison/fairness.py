@@ -1,103 +1,99 @@
 """The four checks of a fair pair. Each is made on a side, and a pair holds when both sides do."""
 
-from collections.abc import Iterable
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
+from handoff_gate_evals.comparison.episodes import Reasons, joined, rows_where
 from handoff_gate_evals.comparison.failures import messages
 
 CHECKS = ("tool_access", "unattended", "judged", "telemetry")
-_SETTINGS = ("model", "task_version", "budget")
-MEASURES = ("success", "tokens", "cost", "iterations", "workers", "duplicate_workers", "wasted_turns")
 PAIR = ["task", "repeat"]
-Column = Any  # a Series; pandas' own types are too narrow for arithmetic on columns
+_SETTINGS = ("model", "task_version", "budget")
+_MEASURES = (
+    *("success", "tokens", "cost", "iterations", "workers", "duplicate_workers", "wasted_turns"),
+    *("tool_access_faults", "unattended_faults", "fair_episodes"),
+)
+_Side = Mapping[str, NDArray[Any]]
 
 
 def checked(episodes: pd.DataFrame) -> pd.DataFrame:
     """With each check as 1, 0 or NaN, and `<check>_reason` where it is 0."""
-    e = episodes
-    spawns = (e[["spawn_attempts", "workers"]] > 0).any(axis=1).groupby(e["arm"]).transform("any")
-    plans = (e["mode"] == "planner") | (e["mode"].isna() & spawns)
-    works_alone = e["mode"].isin(["single", "orchestrator"]) | (~plans & (e["workers"] == 0))
-    launched = plans & (e["workers"] > 0) & (e["spawns_without_tools"] == 0)
-
-    def where(failed: Column, reason: str) -> Column:
-        return pd.Series(reason, e.index[failed], dtype=object)
-
-    holds_and_reasons: dict[str, tuple[Column, list[Column]]] = {
-        "tool_access": (
-            (e["reaches_pack"] == 1) & (works_alone | launched),
-            [
-                messages(e, "create_agent_tools_unavailable"),
-                where(plans & (e["workers"] == 0), "launched no worker"),
-                where(e["reaches_pack"] == 0, "could not reach the whole tool pack"),
-                where((e["mode"] == "single") & (e["workers"] > 0), "a single agent launched a worker"),
-            ],
-        ),
-        "unattended": (e["questions"] == 0, [messages(e, "clarifying_question")]),
-        "judged": (e["success"].notna(), [messages(e, "budget_no_eval"), messages(e, "ran_without_judge")]),
-        "telemetry": (
-            (e["generations_without_usage"] == 0) & e["tokens"].notna(),
-            [messages(e, "telemetry_hole")],
-        ),
-    }
-    columns: dict[str, Column] = {}
-    for check, (holds, reasons) in holds_and_reasons.items():
-        every: Column = pd.concat(reasons)
-        reason = columns[f"{check}_reason"] = every[~every.index.duplicated()].reindex(e.index)
-        columns[check] = pd.Series(np.where(reason.notna(), 0, np.where(holds, 1, np.nan)), e.index)
-    return e.assign(**columns, fair=_both(columns["tool_access"], columns["unattended"]))
+    columns: dict[str, Any] = {}
+    for check, holds, reasons in _checks(episodes):
+        failed = joined(reasons)
+        columns[check] = np.where(holds, 1, np.nan)
+        columns[check][list(failed)] = 0
+        columns[f"{check}_reason"] = _column(failed, len(episodes))
+    columns["fair"] = columns["fair_episodes"] = _both(columns["tool_access"], columns["unattended"])
+    columns |= {f"{check}_faults": 1 - columns[check] for check in ("tool_access", "unattended")}
+    return episodes.join(pd.DataFrame(columns))
 
 
-def pair_up(ours: pd.DataFrame, theirs: pd.DataFrame) -> pd.DataFrame:
-    """One row for each task and repeat that both have. Their figures end in `_baseline`."""
-    sides = ["arm", *MEASURES, *_SETTINGS, "worker_model", "fair", *CHECKS, *(f"{c}_reason" for c in CHECKS)]
-    both = ours[[*PAIR, *sides]].merge(theirs[[*PAIR, *sides]], on=PAIR, suffixes=("", "_baseline"))
-    pairs = both[PAIR].assign(baseline=both["arm_baseline"], arm=both["arm"])
-    for check in ("fair", *CHECKS):
-        pairs[check] = _both(both[check], both[f"{check}_baseline"])
-    for check in CHECKS:
-        pairs[f"{check}_reason"] = joined(
-            (both[f"arm{side}"].astype(object) + ": " + both[f"{check}_reason{side}"].dropna())
-            for side in ("_baseline", "")
-        )
-    pairs["mismatch"] = joined(_mismatches(both))
-    measures = [f"{name}{side}" for name in MEASURES for side in ("", "_baseline")]
+def _checks(e: pd.DataFrame) -> Iterator[tuple[str, "pd.Series[bool]", list[Reasons]]]:
+    """For each check, where it is known to hold, and why it fails where it does."""
+    mode, workers = e["mode"], e["workers"]
+    arm_spawns = e["arm"].isin(e["arm"][(e["spawn_attempts"] > 0) | (workers > 0)])
+    plans = (mode == "planner") | (mode.isna() & arm_spawns)
+    launched = (workers > 0) & (e["spawns_without_tools"] == 0)
+    works_alone = ~plans & (mode.notna() | (workers == 0))
+    refused = messages(e, "create_agent_tools_unavailable")
     faults = {
-        f"{check}_fault{side}": 1 - both[f"{check}{side}"]
-        for check in CHECKS[:2]
-        for side in ("", "_baseline")
+        "launched no worker": plans & (workers == 0),
+        "could not reach the whole tool pack": e["reaches_pack"] == 0,
+        "a single agent launched a worker": (mode == "single") & (workers > 0),
     }
-    return pairs.assign(**{name: both[name] for name in measures}, **faults)
+    others = {row: reason for reason, fails in faults.items() for row in rows_where(fails)}
+    yield "tool_access", (e["reaches_pack"] == 1) & (works_alone | launched), [others | refused]
+    yield "unattended", e["questions"] == 0, [messages(e, "clarifying_question")]
+    yield "judged", e["success"].notna(), [messages(e, "budget_no_eval"), messages(e, "ran_without_judge")]
+    has_usage = (e["generations_without_usage"] == 0) & e["tokens"].notna()
+    yield "telemetry", has_usage, [messages(e, "telemetry_hole")]
 
 
-def joined(reasons: Iterable[Column]) -> Column:
-    """Each row's reasons as one text. Rows with none are left out."""
-    texts: dict[Any, str] = {}
-    for column in reasons:
-        for index, reason in column.dropna().items():
-            texts[index] = f"{texts[index]}; {reason}" if index in texts else reason
-    return pd.Series(list(texts.values()), pd.Index(list(texts), dtype=int), dtype=object)
+def pair_up(arm: pd.DataFrame, baseline: pd.DataFrame) -> pd.DataFrame:
+    """One row for each task and repeat that both have. The baseline's figures end in `_baseline`."""
+    keys = [frame[PAIR].assign(row=range(len(frame))) for frame in (arm, baseline)]
+    rows = keys[0].merge(keys[1], on=PAIR)
+    ours, theirs = _side(arm, rows["row_x"]), _side(baseline, rows["row_y"])
+    pairs: dict[str, Any] = {name: rows[name] for name in PAIR}
+    pairs |= {"baseline": theirs["arm"], "arm": ours["arm"]}
+    pairs |= {check: _both(ours[check], theirs[check]) for check in ("fair", *CHECKS)}
+    for check in CHECKS:
+        pairs[f"{check}_reason"] = _column(joined([_blamed(theirs, check), _blamed(ours, check)]), len(rows))
+    pairs["mismatch"] = _column(joined(_mismatches(ours, theirs)), len(rows))
+    for name in _MEASURES:
+        pairs |= {name: ours[name], f"{name}_baseline": theirs[name]}
+    return pd.DataFrame(pairs)
 
 
-def _both(one: Column, other: Column) -> Column:
-    return (one * other).mask((one == 0) | (other == 0), 0)
+def _side(episodes: pd.DataFrame, rows: "pd.Series[int]") -> _Side:
+    names = ("arm", *_MEASURES, *_SETTINGS, "worker_model", "fair", *CHECKS, *(f"{c}_reason" for c in CHECKS))
+    return {name: episodes[name].to_numpy()[rows.to_numpy(int)] for name in names}
 
 
-def _mismatches(both: pd.DataFrame) -> Iterable[Column]:
-    compared = {name: (both[name], both[f"{name}_baseline"]) for name in _SETTINGS}
-    same_root = both["model"] == both["model_baseline"]
-    ours, theirs = (
-        both[f"worker_model{side}"].where(both[f"worker_model{side}"].notna(), both[f"model{side}"])
-        for side in ("", "_baseline")
-    )
-    compared["worker_model"] = ours.where(same_root), theirs
-    for name, (ours, theirs) in compared.items():
-        differ = ours.notna() & theirs.notna() & (ours != theirs)
-        texts = [
-            f"{name.replace('_', ' ')} {a} against {b}"
-            for a, b in zip(ours[differ], theirs[differ], strict=True)
-        ]
-        yield pd.Series(texts, both.index[differ], dtype=object)
+def _both(one: NDArray[Any], other: NDArray[Any]) -> NDArray[Any]:
+    return np.where((one == 0) | (other == 0), 0, one * other)
+
+
+def _column(reasons: Reasons, rows: int) -> "pd.Series[Any]":
+    return pd.Series(list(map(reasons.get, range(rows))), dtype=object)
+
+
+def _blamed(side: _Side, check: str) -> Reasons:
+    return {
+        row: f"{side['arm'][row]}: {side[f'{check}_reason'][row]}" for row in rows_where(side[check] == 0)
+    }
+
+
+def _mismatches(ours: _Side, theirs: _Side) -> Iterator[Reasons]:
+    compared = {name.replace("_", " "): (ours[name], theirs[name]) for name in _SETTINGS}
+    # With no worker, the root does the work. Roots that differ have been reported already.
+    works = [np.where(pd.isna(s["worker_model"]), s["model"], s["worker_model"]) for s in (ours, theirs)]
+    compared["worker model"] = np.where(ours["model"] == theirs["model"], works[0], works[1]), works[1]
+    for name, (one, other) in compared.items():
+        differ = rows_where(pd.notna(one) & pd.notna(other) & (one != other))
+        yield {row: f"{name} {one[row]} against {other[row]}" for row in differ}

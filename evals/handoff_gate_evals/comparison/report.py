@@ -73,8 +73,8 @@ class Report:
             "before_after": view.before_after,
             **view.delegation.to_json(),
             "findings": export.json_rows(self.findings),
-            "pairs": export.json_rows(self.pairs[export.PAIR_KEYS]),
-            "episodes": export.json_rows(self.episodes[export.EPISODE_KEYS]),
+            "pairs": export.json_rows(export.pair_table(view.run.pairs, brief=True)),
+            "episodes": export.json_rows(export.episode_table(view.run.episodes, brief=True)),
         }
 
     def check(self, checks: Iterable[str] | str) -> list[CheckResult]:

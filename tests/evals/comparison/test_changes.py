@@ -1,0 +1,102 @@
+"""Before and after, and the ablation."""
+
+import pytest
+
+from handoff_gate_evals import report
+from tests.support.episodes import outcomes, planner, printed, single, write_run
+
+TASKS = [f"t{n}" for n in range(8)]
+FIXES = ["gate", "worker_cap", "unattended", "placebo", "poison", "finish"]
+
+
+def test_two_runs_show_before_and_after(tmp_path):
+    def run(name, **changes):
+        records = [single(task) for task in TASKS] + [planner(task, **changes) for task in TASKS]
+        return write_run(tmp_path / name, records)
+
+    before = run("old", success=False, tokens=3000)
+    result = report(before, run("new", arm="gated", tokens=1500, fixes=["gate", "unattended"]))
+    (simple, plan) = result.summary["before_after"]["changes"]
+    assert (simple["winner"], simple["token_ratio"]["of_means"]) == (None, 1)
+    assert (plan["before"], plan["after"], plan["winner"]) == ("plan", "gated", "after")
+    assert plan["token_ratio"]["of_means"] == 0.5
+    assert list(result.summary["arms"]) == ["simple", "gated"]
+    assert "gated got better." in result.verdict[0]
+    assert "2 fixes changed at once" in result.verdict[-1]
+    lines = [line.split() for line in printed(result).splitlines()]
+    assert ["arm", "measure", "old", "new"] in lines
+    assert ["token", "ratio", "3.00\xd7", "1.50\xd7"] in lines
+
+
+def test_one_arm_can_be_compared_with_its_own_past(tmp_path):
+    result = report(
+        outcomes(tmp_path / "a.csv", plan="1111111"), outcomes(tmp_path / "b.csv", plan="0000000")
+    )
+    assert result.verdict[0] == "plan got worse."
+    assert result.check("significant_loss")[0].passed is False
+
+
+def played(task, arm, fixes):
+    """A world in which the gate and the cap each stop a duplicate, and one fix does harm."""
+    duplicates = int(not {"gate", "worker_cap"} & set(fixes))
+    return planner(
+        task,
+        arm,
+        fixes=fixes,
+        success="poison" not in fixes,
+        workers=1 + duplicates,
+        duplicate_workers=duplicates,
+        questions=int("unattended" not in fixes and task == "t0"),
+        wasted_turns=int("finish" not in fixes),
+        tokens=1000 * (1 + duplicates) + 10 * ("placebo" not in fixes),
+    )
+
+
+@pytest.fixture(scope="module")
+def ablated(tmp_path_factory):
+    own = {"plan": [], "full": FIXES}
+    added = {f"only_{fix}": ["gate", fix] if fix == "finish" else [fix] for fix in FIXES}
+    for fix in FIXES:
+        added[f"without_{fix}"] = [f for f in FIXES if f != fix and (fix, f) != ("gate", "finish")]
+    records = [played(task, arm, fixes) for arm, fixes in (own | added).items() for task in TASKS]
+    folder = tmp_path_factory.mktemp("run")
+    return report(write_run(folder, records, ablation_of="full", cohort={"arms": dict.fromkeys(own)}))
+
+
+def test_each_fix_is_labelled_by_what_it_does_alone_and_when_left_out(ablated):
+    labels = {row["fix"]: (row["label"], row["covered_by"]) for row in ablated.summary["ablation"]["fixes"]}
+    assert labels == {
+        "gate": ("redundant", ["worker_cap"]),
+        "worker_cap": ("redundant", ["gate"]),
+        "unattended": ("needed", []),
+        "placebo": ("no_effect", []),
+        "poison": ("harmful", []),
+        "finish": ("needed", []),
+    }
+    assert "gate and worker_cap cover for each other" in ablated.verdict[-1]
+
+
+def test_a_fix_gets_no_credit_for_the_gate_that_it_brings_along(ablated):
+    gate, *_, finish = ablated.summary["ablation"]["fixes"]
+    assert (gate["alone"]["baseline"], gate["left_out"]["baseline"]) == ("plan", "without_finish")
+    assert gate["alone"]["duplicate_workers"] == {"baseline": 8, "arm": 0, "p": 2 / 2**8}
+    assert (finish["alone"]["baseline"], finish["alone"]["better"]) == ("only_gate", ["wasted_turns"])
+    assert ["gate", "7→7", "16→8", "8→0", "80→80", "0.50\xd7", "8→8"] in map(
+        str.split, printed(ablated).splitlines()
+    )
+
+
+def test_an_ablations_arms_raise_no_bar_and_fail_no_check(ablated):
+    assert [each["arm"] for each in ablated.summary["comparisons"]] == ["full"]
+    (result,) = ablated.check("duplicate_worker")
+    assert "plan on" in result.message
+    assert "only_" not in result.message
+
+
+def test_an_unfinished_ablation_gives_no_label(tmp_path):
+    records = [played("t0", "plan", []), played("t0", "full", FIXES)]
+    result = report(
+        write_run(tmp_path, records, ablation_of="full", cohort={"arms": {"plan": {}, "full": {}}})
+    )
+    assert {row["label"] for row in result.summary["ablation"]["fixes"]} == {None}
+    assert "have not run" in printed(result)

@@ -1,0 +1,77 @@
+import pytest
+
+from handoff_gate_evals import report
+from handoff_gate_evals.comparison.fairness import CHECKS
+from tests.support.episodes import planner, single, write_run
+
+# Each side's changes, the check that they touch, and its reason. None: the data cannot tell.
+CASES = {
+    "no_worker": ({}, {"workers": 0}, "tool_access", "plan: launched no worker"),
+    "refused": ({}, {"spawns_without_tools": 1}, "tool_access", "plan: 1 spawn refused over tool names"),
+    "small_pack": ({"reaches_pack": False}, {}, "tool_access", "simple: could not reach the whole tool pack"),
+    "single_spawns": ({"workers": 1}, {}, "tool_access", "simple: a single agent launched a worker"),
+    "unseen_pack": ({}, {"reaches_pack": None}, "tool_access", None),
+    "both_ask": (
+        {"questions": 1},
+        {"questions": 1},
+        "unattended",
+        "simple: asked a human; plan: asked a human",
+    ),
+    "one_unseen": ({"questions": None}, {"questions": 2}, "unattended", "plan: asked a human"),
+    "unseen_calls": ({"questions": None}, {}, "unattended", None),
+    "no_verdict": ({}, {"success": None}, "judged", "plan: no verdict"),
+    "hole": (
+        {"tokens": None, "generations_without_usage": 2},
+        {},
+        "telemetry",
+        "simple: 2 model calls without usage",
+    ),
+    "only_totals": ({}, {"generations_without_usage": None}, "telemetry", None),
+}
+
+
+@pytest.fixture(scope="module")
+def result(tmp_path_factory):
+    records = [single("clean"), planner("clean")]
+    for task, (theirs, ours, _, _) in CASES.items():
+        records += [single(task, **theirs), planner(task, **ours)]
+    return report(write_run(tmp_path_factory.mktemp("run"), records))
+
+
+@pytest.mark.parametrize("task", CASES)
+def test_each_check_is_reported_apart_with_its_reason(result, task):
+    _, _, check, reason = CASES[task]
+    (pair,) = (pair for pair in result.summary["pairs"] if pair["task"] == task)
+    assert {name: pair[name] for name in CHECKS} == dict.fromkeys(CHECKS, True) | {
+        check: False if reason else None
+    }
+    assert pair[f"{check}_reason"] == reason
+
+
+def test_only_known_failures_leave_a_pair_out_of_the_ratio(result):
+    (comparison,) = result.summary["comparisons"]
+    expected = {task: reason for task, (_, _, check, reason) in CASES.items() if reason and check != "judged"}
+    assert {row["task"]: row["reason"] for row in comparison["excluded"]} == expected
+    assert [comparison[key] for key in ("pairs", "fair_pairs", "unfair_pairs", "token_pairs")] == [
+        12,
+        4,
+        6,
+        5,
+    ]
+    assert [row["task"] for row in comparison["unjudged"]] == ["no_verdict"]
+
+
+def test_an_outage_says_nothing_about_the_agent(tmp_path):
+    broken = planner("b", stop_reason="infrastructure_error", error="503", success=None, tokens=7, workers=0)
+    summary = report(write_run(tmp_path, [single("a"), planner("a"), single("b"), broken])).summary
+    (comparison,) = summary["comparisons"]
+    assert (summary["arms"]["plan"]["mean_tokens"], summary["arms"]["plan"]["workers"]) == (1000, 1)
+    assert comparison["unfair_pairs"] == comparison["success"]["losses"] == 0
+    assert comparison["excluded"] == [{"task": "b", "repeat": 0, "reason": "plan: no verdict (503)"}]
+
+
+def test_an_episode_with_no_partner_is_listed(tmp_path):
+    summary = report(write_run(tmp_path, [single("a"), planner("a"), single("b"), planner("c")])).summary
+    reasons = {row["task"]: row["reason"] for row in summary["comparisons"][0]["excluded"]}
+    assert reasons == {"b": "plan: no episode", "c": "simple: no episode"}
+    assert summary["comparisons"][0]["pairs"] == 1

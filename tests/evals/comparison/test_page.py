@@ -1,0 +1,177 @@
+"""The page and its timelines, as text and in Chromium."""
+
+import re
+
+import pytest
+
+from handoff_gate_evals import report
+from handoff_gate_evals.analysis import analyse
+from handoff_gate_evals.comparison import html
+from handoff_gate_evals.run_folder import trace_path
+from handoff_gate_evals.timeline import MAX_STEPS, timeline
+from handoff_gate_evals.trace import Observation, Trace
+from handoff_gate_evals.trace_file import dump_trace
+from tests.support.browser import overflows, unfold
+from tests.support.episodes import floor, planner, single, write_run
+
+MARKUP = '"><img src=x onerror=alert(1)></details><script>alert(2)</script>{{ 7 * 7 }}'
+
+
+def planner_trace(said="Done.", timed=True):
+    """Ten seconds: a worker, the same job again, and a third attempt that the gate answers."""
+    spans = []
+
+    def add(id, parent, type, name, start, end, **more):
+        times = {"start": 100.0 + start, "end": 100.0 + end} if timed else {}
+        spans.append(Observation(id=id, parent_id=parent, type=type, name=name, **times, **more))
+
+    def turn(id, parent, start, tool=None, prompt=()):
+        calls = [{"id": f"call-{id}", "name": tool, "args": {"goal": said}}] if tool else []
+        output = {"role": "assistant", "content": "" if tool else said, "tool_calls": calls}
+        add(
+            id,
+            parent,
+            "GENERATION",
+            "model",
+            start,
+            start + 1,
+            input=list(prompt),
+            output=output,
+            usage={"total": 50},
+        )
+
+    add("0", None, "CHAIN", "planner", 0, 10)
+    for id, start in (("a", 0), ("b", 4)):
+        turn(id, "0", start, "create_agent", [{"role": "user", "content": "Pay Kim."}] * (id == "a"))
+        result = {"status": "success", "output": said}
+        add(f"{id}1", "0", "TOOL", "create_agent", start + 1, start + 4, output=result)
+        turn(f"{id}2", f"{id}1", start + 1, "venmo__pay")
+        add(f"{id}3", f"{id}1", "TOOL", "venmo__pay", start + 2, start + 3, output=said)
+    turn("c", "0", 8, "create_agent")
+    add(
+        "c1",
+        "0",
+        "SPAN",
+        "handoff_gate.return",
+        9,
+        9,
+        metadata={"tool": "create_agent", "tool_call_id": "call-c"},
+    )
+    turn("d", "0", 9)
+    return Trace(id="trace", observations=spans)
+
+
+def marks(fragment, kind):
+    found = re.findall(rf'<i class="{kind} ?" style="left:([\d.]+)%;width:([\d.]+)%"', fragment)
+    return [tuple(map(float, mark)) for mark in found]
+
+
+def test_a_timeline_places_workers_and_gate_returns_in_time():
+    fragment = timeline(analyse(planner_trace()))
+    assert (marks(fragment, "run"), marks(fragment, "run bad")) == ([(10, 30)], [(50, 30)])
+    assert marks(fragment, "gate_return") == [(90, 0)]
+    assert marks(fragment, "model wasted") == [(40, 10), (80, 10)]
+    speakers = re.findall(r"<li[^>]*><b>(.*?)</b>", fragment)
+    assert speakers == ["user", "planner", "worker 1", "planner", "worker 2", "planner", "planner"]
+
+
+def test_a_trace_with_no_times_is_drawn_in_order():
+    fragment = timeline(analyse(planner_trace(timed=False)))
+    lefts = [left for left, _ in marks(fragment, "run") + marks(fragment, "gate_return")]
+    assert "no times recorded" in fragment
+    assert 0 < lefts[0] < lefts[-1] < 100
+
+
+def test_a_long_trace_is_cut_and_says_so():
+    spans = [
+        Observation(id=f"{n:04}", type="GENERATION", output=f"turn {n} " + "x" * 5000) for n in range(1000)
+    ]
+    fragment = timeline(analyse(Trace(id="t", observations=spans)))
+    assert f"{1000 - MAX_STEPS} steps not shown" in fragment
+    assert all(text in fragment for text in ("turn 0 ", "turn 999 ", "more characters", "usage missing"))
+    assert len(fragment) < 500_000
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    records = []
+    for n, task in enumerate(["first", MARKUP, "long_" * 30, "lost"]):
+        counts = {
+            "spawn_attempts": 3,
+            "workers": 2,
+            "gate_returns": 1,
+            "duplicate_workers": 1,
+            "tokens": 1500 + 100 * n,
+        }
+        records += [single(task), floor(task), planner(task, success=n > 1, failed_tests=[MARKUP], **counts)]
+        records += [planner(task, f"only_{fix}", fixes=[fix]) for fix in ("gate", "worker_cap")]
+        records.append(planner(task, MARKUP, fixes=["gate", "worker_cap"]))
+    own = {"arms": dict.fromkeys(["simple", "plan", MARKUP])}
+    folder = tmp_path_factory.mktemp("run")
+    write_run(folder, records, name=MARKUP, notes=[MARKUP], ablation_of=MARKUP, cohort=own)
+    (folder / "traces").mkdir()
+    for record in records:
+        content = b"{" if record.task == "lost" else dump_trace(planner_trace(MARKUP))
+        trace_path(folder, record.arm, record.task, 0).write_bytes(content)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def page_file(run):
+    report(run).write_html(run / "report.html")
+    return run / "report.html"
+
+
+def test_the_page_escapes_all_text_and_survives_a_damaged_trace(page_file):
+    text = page_file.read_text(encoding="utf-8")
+    assert "&lt;script&gt;" in text
+    assert not re.search("<script|<img|https?:", text)
+    assert (text.count('class="timeline"'), text.count("No timeline")) == (15, 5)
+
+
+def test_past_the_limit_the_episodes_with_findings_keep_their_timelines(run, tmp_path, monkeypatch):
+    monkeypatch.setattr(html, "MOST_TIMELINES", 4)
+    report(run).write_html(tmp_path / "r.html")
+    text = (tmp_path / "r.html").read_text(encoding="utf-8")
+    assert re.findall('class="arm">(.*?)<', text) == ["plan"] * 4
+    assert "shown for 4 of 20 episodes" in text
+
+
+@pytest.mark.full
+def test_in_chromium_a_reader_finds_every_part_and_opens_a_transcript(open_page, page_file):
+    page = open_page(page_file)
+    assert page.inner_text("h1") == MARKUP
+    assert "No winner." in page.inner_text("#verdict")
+    plots = ["Tasks passed", "Attempts against workers", "Success against simple", "Tokens against simple"]
+    assert page.locator("#plots h3").all_inner_texts() == plots
+    assert page.locator("#paired circle").count() == 8
+    assert page.locator("#ablation").is_visible()
+    assert page.locator(".classes tr", has_text="fail_judge").inner_text().split() == [
+        "fail_judge",
+        "0",
+        "2",
+        "0",
+    ]
+
+    episode = page.locator("section", has=page.locator("h3", has_text="first")).locator(".episode").nth(2)
+    assert not episode.locator(".timeline").is_visible()
+    episode.locator("> summary").click()
+    assert episode.locator(".lane").count() == 4
+    lane, duplicate = (episode.locator(part).first.bounding_box() for part in (".lane", ".lane .run.bad"))
+    assert (duplicate["x"] - lane["x"]) / lane["width"] == pytest.approx(0.5, abs=0.01)
+    episode.get_by_text("Transcript").click()
+    assert episode.locator(".transcript li p").all_inner_texts() == ["Pay Kim.", MARKUP]
+    assert page.locator("img, script").count() == 0
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(("scheme", "width"), [("light", 1200), ("dark", 390)])
+def test_in_chromium_it_follows_the_colour_scheme_and_fits_the_screen(open_page, page_file, scheme, width):
+    page = open_page(page_file, scheme, width)
+    unfold(page)
+    colours = (
+        page.evaluate(f"getComputedStyle(document.body).{name}") for name in ("backgroundColor", "color")
+    )
+    background, ink = (sum(map(int, re.findall(r"\d+", colour))) for colour in colours)
+    assert (background - ink) * (1 if scheme == "light" else -1) > 500
+    assert not overflows(page)

@@ -1,0 +1,184 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from handoff_gate_evals import InputError, report
+from handoff_gate_evals.comparison.contrast import name_winners, success
+from tests.support.episodes import floor, outcomes, planner, printed, single, write_run, write_scorecard
+
+
+def share_with_winner(seed, runs, *, tasks, repeats, arms=1, gap=0.0):
+    """Each task suits one arm or the other, so its repeats are far from independent."""
+    rng, labels, named = np.random.default_rng(seed), np.repeat(np.arange(tasks), repeats), 0
+    for _ in range(runs):
+        rates = rng.uniform(0.25, 0.4, (tasks, 1)) + rng.choice([-0.25, 0.25], (arms + 1, tasks, 1))
+        rates[1:] += gap
+        theirs, *others = (rng.random((arms + 1, tasks, repeats)) < rates).reshape(arms + 1, -1) * 1.0
+        tests = [
+            success(pd.DataFrame({"task": labels, "success": o, "success_baseline": theirs})) for o in others
+        ]
+        comparisons = [
+            {"arm": "a", "baseline": "b", "winner": None, "success": t, "fair_success": dict(t)}
+            for t in tests
+        ]
+        name_winners(comparisons)
+        named += any(each["winner"] == "a" if gap else each["winner"] for each in comparisons)
+    return named / runs
+
+
+@pytest.mark.parametrize(("repeats", "arms"), [(1, 1), (5, 1), pytest.param(3, 3, marks=pytest.mark.full)])
+def test_with_no_true_difference_a_winner_is_named_at_most_5_percent_of_the_time(repeats, arms):
+    assert 0 < share_with_winner(1, 400, tasks=30, repeats=repeats, arms=arms) <= 0.05
+
+
+@pytest.mark.parametrize(("tasks", "repeats"), [(80, 1), (40, 5)])
+def test_a_planted_difference_is_found(tasks, repeats):
+    assert share_with_winner(2, 60, tasks=tasks, repeats=repeats, gap=0.3) >= 0.85
+
+
+def test_twelve_tasks_with_a_real_difference_name_the_winner(tmp_path):
+    path = outcomes(tmp_path / "s.csv", simple="111111111110", plan="110000000000")
+    for baseline in (None, "PLAN"):
+        result = report(path, baseline=baseline)
+        (comparison,) = result.summary["comparisons"]
+        assert (comparison["winner"], comparison["success"]["p"]) == ("simple", 2 / 2**9)
+        assert result.verdict[0] == "simple beats plan."
+
+
+def test_five_tasks_never_name_a_winner(tmp_path):
+    result = report(outcomes(tmp_path / "s.csv", simple="11111", plan="00000"))
+    assert result.summary["comparisons"][0]["winner"] is None
+    assert "p = 0.0625. It takes at least 6." in result.verdict[0]
+
+
+def test_an_open_question_says_how_many_tasks_would_settle_it(tmp_path):
+    result = report(outcomes(tmp_path / "s.csv", simple="1110111100", plan="0001111100"))
+    assert result.summary["comparisons"][0]["tasks_needed"] == 87
+    assert "about 87 tasks" in result.verdict[1]
+
+
+def test_more_arms_raise_the_bar_and_the_floor_does_not(tmp_path):
+    sweep = {"simple": "111111", "plan": "000000"}
+    assert (
+        report(outcomes(tmp_path / "s.csv", **sweep, do_nothing="000000")).verdict[0] == "simple beats plan."
+    )
+    (first, _) = report(outcomes(tmp_path / "s.csv", **sweep, other="111111")).summary["comparisons"]
+    assert (first["success"]["p"], first["success"]["p_corrected"], first["winner"]) == (
+        0.03125,
+        0.0625,
+        None,
+    )
+
+
+def test_a_missing_verdict_is_neither_a_loss_nor_a_tie(tmp_path):
+    summary = report(outcomes(tmp_path / "s.csv", simple="11111110", plan="0???????")).summary
+    test = summary["comparisons"][0]["success"]
+    assert (test["wins"], test["losses"], test["ties"], summary["arms"]["plan"]["judged"]) == (0, 1, 0, 1)
+
+
+def test_a_win_that_rests_on_unfair_pairs_is_no_win(tmp_path):
+    records = [single(f"t{n}") for n in range(8)]
+    records += [planner(f"t{n}", success=False, questions=int(n < 4)) for n in range(8)]
+    result = report(write_run(tmp_path, records))
+    assert result.summary["comparisons"][0]["success"]["p"] < 0.05
+    assert result.summary["comparisons"][0]["winner"] is None
+    assert "Without the 4 unfair pairs it is 0 to 4 (p = 0.12), so nobody wins." in result.verdict[1]
+
+
+def test_leaving_out_unfair_pairs_cannot_flatter_an_arm(tmp_path):
+    records = [single(f"t{n}", success=n >= 7) for n in range(14)]
+    records += [planner(f"t{n}", success=n < 7, questions=int(n >= 7)) for n in range(14)]
+    (comparison,) = report(write_run(tmp_path, records)).summary["comparisons"]
+    assert comparison["fair_success"]["p"] < 0.05
+    assert comparison["winner"] is None
+
+
+@pytest.mark.parametrize(
+    ("factors", "cheaper"), [([5, 6, 7, 6], "plan"), ([20, 21, 19, 22], "simple"), ([3, 14, 5, 12], None)]
+)
+def test_cheaper_is_said_only_when_the_interval_excludes_1(tmp_path, factors, cheaper):
+    rows = [
+        [n, arm, 100 * f, f]
+        for n, factor in enumerate(factors)
+        for arm, f in (("simple", 10), ("plan", factor))
+    ]
+    result = report(write_scorecard(tmp_path / "s.csv", "task,arm,tokens,cost", rows))
+    (comparison,) = result.summary["comparisons"]
+    assert comparison["cheaper"] == cheaper
+    assert comparison["cost_ratio"]["of_means"] == sum(factors) / 40
+    assert (f"{cheaper} is cheaper" if cheaper else "neither is shown to be cheaper") in result.verdict[1]
+
+
+def test_repeats_give_pass_at_k_and_pass_hat_k(tmp_path):
+    tries = {"simple": {"a": "110", "b": "100"}, "plan": {"a": "111", "b": "10?"}}
+    rows = [[t, arm, n, mark] for arm in tries for t in "ab" for n, mark in enumerate(tries[arm][t])]
+    result = report(write_scorecard(tmp_path / "s.csv", "task,arm,repeat,success", rows))
+    simple, plan = result.summary["arms"].values()
+    assert simple["pass_at_k"] == pytest.approx({"1": 1 / 2, "2": 5 / 6, "3": 1})
+    assert simple["pass_hat_k"] == pytest.approx({"1": 1 / 2, "2": 1 / 6, "3": 0})
+    assert plan["pass_hat_k"] == {"1": 0.75, "2": 0.5, "3": None}
+    assert "pass^3" in printed(result)
+
+
+def test_an_arms_figures(tmp_path):
+    def episode(task, prompt, **changes):
+        roles = {
+            "tokens_by_role": {"planner": 100, "worker": 900},
+            "largest_prompt_by_role": {"worker": prompt},
+        }
+        return planner(task, scenario=task[0], spawn_attempts=3, gate_returns=2, **roles, **changes)
+
+    records = [
+        episode("a1", 10),
+        episode("a2", 70, success=False),
+        episode("b1", 20),
+        episode("b2", 5, refusals=None),
+    ]
+    arms = report(write_run(tmp_path, [*records, episode("c1", 1, success=None), floor("a1")])).summary[
+        "arms"
+    ]
+    expected = {"episodes": 5, "judged": 4, "strict_passes": 3, "tgc": 0.75, "sgc": 0.5, "mean_cost": None}
+    expected |= {"spawn_attempts": 15, "workers": 5, "gate_returns": 10, "refusals": None}
+    expected |= {
+        "mean_tokens_by_role": {"planner": 100, "worker": 900},
+        "largest_prompt_by_role": {"worker": 70},
+    }
+    assert {key: arms["plan"][key] for key in expected} == expected
+    assert arms["do_nothing"]["strict_passes"] == 0
+
+
+def test_what_a_file_does_not_hold_is_null(tmp_path):
+    summary = report(
+        write_scorecard(tmp_path / "s.csv", "task,arm,tokens", [["a", "x", 1], ["a", "y", 2]])
+    ).summary
+    keys = (
+        "strict_passes",
+        "mean_pass_percentage",
+        "mean_iterations",
+        "spawn_attempts",
+        "workers",
+        "refusals",
+    )
+    assert [summary["arms"]["x"][key] for key in keys] == [None] * 6
+    assert summary["comparisons"][0]["fair_pairs"] is summary["comparisons"][0]["success"]["p"] is None
+
+
+def test_notes_open_the_report(tmp_path):
+    records = [single(split="test_normal"), planner(split="test_normal")]
+    text = printed(
+        report(write_run(tmp_path, records, scripted=True, planned_episodes=5, notes=["Ours."])), 200
+    )
+    opening = text[: text.index("No winner")]
+    assert all(
+        words in opening for words in ("not a model's ability", "Ours.", "3 episodes still", "forbid tuning")
+    )
+
+
+def test_other_splits_get_no_note(tmp_path):
+    assert report(write_run(tmp_path, [single(split="train"), planner(split="dev")])).summary["notes"] == []
+
+
+@pytest.mark.parametrize("name", ["nope", "do_nothing"])
+def test_a_baseline_must_be_an_arm_that_acts(tmp_path, name):
+    with pytest.raises(InputError, match="choose from simple and plan"):
+        report(outcomes(tmp_path / "s.csv", simple="1", plan="0", do_nothing="0"), baseline=name)
