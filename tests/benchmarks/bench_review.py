@@ -1,7 +1,7 @@
 """`handoff-gate review --json` on large JSON Lines exports, against parsing their rows and doing nothing.
 
 The rows are copies of one trace that the Langfuse SDK records from a real graph, with 500 traces
-interleaved at a time. Name another size to run a smaller one: `python -m tests.benchmarks.bench_review 100000`.
+interleaved at a time. An argument sets another number of observations than a million.
 """
 
 import json

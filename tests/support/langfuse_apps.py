@@ -139,11 +139,11 @@ class Recorder:
         """Runs the graph once, and returns the rows that reached the server."""
         request = request or {"messages": [("user", "Pay Alice $20.")]}
         config["callbacks"] = [self.handler()]
-        if mode == "sync":
-            graph.invoke(request, config)
-        else:
-            asyncio.run(graph.ainvoke(request, config))
-        return self.rows()
+        try:
+            graph.invoke(request, config) if mode == "sync" else asyncio.run(graph.ainvoke(request, config))
+        finally:
+            rows = self.rows()  # or a failed run would leave its rows to the next
+        return rows
 
     def rows(self):
         self.client.flush()

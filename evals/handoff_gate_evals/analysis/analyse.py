@@ -95,7 +95,11 @@ def _assign_roles(
 
 def _succeeded(spawn: Spawn) -> bool | None:
     call = spawn.call
-    if spawn.outcome != "worker" or call.failed or spawn.reason in ("failed", "rejected", "raised"):
+    if spawn.outcome != "worker":
+        return False
+    if spawn.reason not in (None, "handed_off"):
+        return spawn.reason == "succeeded"
+    if call.failed:
         return False
     if call.name.startswith(HANDOFF_PREFIX) or not call.span:  # the answer came before the work
         return not any(root.observation.level == "ERROR" for root in spawn.roots)

@@ -13,8 +13,11 @@ from handoff_gate_evals.analysis.tree import Node
 from handoff_gate_evals.trace import Observation
 
 _LOOK_BACK = 200  # requests; it keeps the join linear
-_FAILED_STATUSES = ("error", "failed", "failure", "partial", "timeout", "cancelled", "rejected", "incomplete")
-_FAILED_TEXT = re.compile(r"Error\b|No tool named |We cannot invoke subagent |(Model|Tool) call limits? ")
+_FAILED_STATUSES = ("error", "failed", "failure", "incomplete", "partial", "timeout")  # as at the gate
+_FAILED_TEXT = re.compile(
+    r"Error\b|No tool named |We cannot invoke subagent |(Model|Tool|'[^']+' tool) call limits? "
+    r"|Model call failed after |Sorry, need more steps "
+)
 _UNKNOWN_TOOL = re.compile(r"No tool named '|Error: \S+ is not a valid tool")
 _PLACEHOLDER = re.compile(r"\[(HIDDEN|REDACTED|MASKED)([:_ ][^\]]{0,80})?\]")
 _QUESTION = re.compile(

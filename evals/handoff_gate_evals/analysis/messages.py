@@ -31,7 +31,11 @@ def loads(text: str) -> Any:
     except orjson.JSONDecodeError as error:
         if "surrogate" not in error.msg:
             raise
-    return orjson.loads(_ESCAPE.sub(lambda found: "\ufffd" if found[1] else found[0], text))
+    return orjson.loads(mended(text))
+
+
+def mended(text: str) -> str:
+    return _ESCAPE.sub(lambda found: "\ufffd" if found[1] else found[0], text)
 
 
 def decoded(value: Any) -> Any:

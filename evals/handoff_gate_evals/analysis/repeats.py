@@ -45,7 +45,7 @@ def _kind(spawn: Spawn) -> Hashable:
     args = spawn.call.args if isinstance(spawn.call.args, dict) else {}
     if spawn.is_peer:  # a second opinion, or another subtask, is new work
         return messages.as_text([args.get("name"), args.get("subtask")] if "subtask" in args else args)
-    job = spawn.event.observation.metadata.get("job") if spawn.event else None
+    job = spawn.gate_says("job")
     return messages.as_text(job or next((args[key] for key in _WORKER_ARGS if key in args), None))
 
 

@@ -5,7 +5,6 @@ from bisect import bisect_left
 from collections import defaultdict, deque
 from collections.abc import Collection
 from dataclasses import dataclass, field
-from itertools import islice
 from typing import Literal
 
 from handoff_gate_evals.analysis.calls import ToolCall
@@ -30,7 +29,7 @@ _OVER_TOOL_NAMES = re.compile(
 )
 _TURNED_AWAY = re.compile(
     r"We cannot invoke subagent |Tool call limit |No tool named '|Error: \S+ is not a valid tool"
-    r"|Error invoking tool |\d+ validation errors? for |User rejected the tool call"
+    r"|Error invoking tool |\d+ validation errors? for |User rejected the tool call|You are a subagent and "
 )
 
 
@@ -59,7 +58,10 @@ class Spawn:
     @property
     def reason(self) -> str | None:
         """The gate's word for its decision, or for how the worker ended."""
-        return as_text(self.event.observation.metadata.get("reason")) or None if self.event else None
+        return self.gate_says("reason")
+
+    def gate_says(self, key: str) -> str | None:
+        return _says(self.event, key) if self.event else None
 
     @property
     def is_peer(self) -> bool:
@@ -96,7 +98,7 @@ def find_spawns(
 ) -> list[Spawn]:
     """The attempts in the order of the requests, each with its outcome and its worker's spans."""
     events = [node for node in nodes if node.observation.name in GATE_EVENTS]
-    named = {*spawn_tools, *(str(event.observation.metadata.get("tool")) for event in events)}
+    named = {*spawn_tools, *(_says(event, "tool") for event in events)}
     spawns = [Spawn(call) for call in calls if call.name in named or _is_known_spawn(call)]
     if not spawns and not events:
         return []
@@ -109,7 +111,7 @@ def find_spawns(
     attempts: list[Spawn] = []
     for spawn in spawns:
         spawn.caller = _caller(spawn, owners)
-        if _hands_back(spawn) or _is_paused(spawn.call, last_pause):
+        if _hands_back(spawn) or (not spawn.event and _is_paused(spawn.call, last_pause)):
             continue
         verdict = GATE_EVENTS[spawn.event.observation.name] if spawn.event else None
         if verdict in (None, "worker"):
@@ -169,16 +171,14 @@ def _join_events(spawns: list[Spawn], events: list[Node]) -> None:
         if spawn.call.id or not spawn.call.span:
             by_id[spawn.call.id].append(spawn)
         if spawn.call.span:
-            for above in islice(spawn.call.span.ancestors(), 2):  # the gate's span may hold the tool's
-                by_parent[above].append(spawn)
+            by_parent[spawn.call.span.parent].append(spawn)
     for event in events:
-        metadata = event.observation.metadata
-        identity = call_id(metadata.get("tool_call_id"))
+        identity = _says(event, "tool_call_id")
         is_known = bool(identity) and identity in by_id
         if is_known:
             fitting = by_id[identity]
         elif GATE_EVENTS[event.observation.name] == "worker":  # an export without metadata or outputs
-            fitting = by_parent[event] or by_parent[event.parent]
+            fitting = by_parent[event.parent]
         else:
             fitting = by_id[None]
         while fitting and fitting[0].event:
@@ -186,8 +186,15 @@ def _join_events(spawns: list[Spawn], events: list[Node]) -> None:
         if fitting:
             fitting.popleft().event = event
         elif not is_known:  # a resumed call is decided again, and is still one attempt
-            spawns.append(Spawn(ToolCall(str(metadata.get("tool", "")), identity, None, event), event))
+            spawns.append(Spawn(ToolCall(_says(event, "tool") or "", identity, None, event), event))
     spawns.sort(key=lambda spawn: spawn.call.position)
+
+
+def _says(event: Node, key: str) -> str | None:
+    """The gate writes its decision both as metadata and as output, so that either will do."""
+    seen = event.observation
+    value = seen.metadata.get(key) or (seen.output.get(key) if isinstance(seen.output, dict) else None)
+    return as_text(value) or None
 
 
 def _plain(name: str) -> str:
@@ -226,7 +233,10 @@ def _worker_roots(spawn: Spawn, elsewhere: _Elsewhere) -> list[Node]:
     if span and span.parent and span.parent.model_calls:
         # Run in a thread with the tool's config, a worker lands beside the tool.
         return [node for node in span.parent.children if node.model_calls and _ran_for(node, call, span)]
-    return [spawn.event] if spawn.event and spawn.event.model_calls else []
+    if spawn.event and spawn.event.parent and not call.generation and not span:
+        # A gated node has no tool span, and its worker lands beside the gate's.
+        return [node for node in spawn.event.parent.children if node.model_calls]
+    return []
 
 
 def _ran_for(node: Node, call: ToolCall, span: Node) -> bool:
@@ -240,12 +250,12 @@ def _ran_for(node: Node, call: ToolCall, span: Node) -> bool:
 
 def _outcome(spawn: Spawn, tree: Tree, traced: set[str]) -> Outcome:
     call = spawn.call
-    if spawn.roots:
+    if spawn.roots or spawn.event:
         return "worker"
     answer = as_text(call.result)
     if _TURNED_AWAY.match(answer) or (call.failed and (spawn.is_peer or _OVER_TOOL_NAMES.search(answer))):
         return "refusal"
-    if call.span or spawn.event:
+    if call.span:
         return "worker"  # it ran out of the trace's sight
     # A missing span proves a block only where this tool leaves spans, or the run broke off, and none is lost.
     broke_off = call.result is None and any(

@@ -25,7 +25,7 @@ def rows_in(value: Any, trace_id: str | None = None, depth: int = 0) -> Iterator
         inner = value.values()
         if row := read_row(value, trace_id):
             yield row
-            if row.observation and "children" not in value:
+            if row.type:
                 return
             trace_id = row.trace_id
             inner = (item for key, item in value.items() if key not in _CONTENT)
@@ -95,4 +95,4 @@ def _stands_alone(value: dict[str, Any], key: str, above: list[tuple[Any, str]])
     if len(value) < 3 or key == "trace" or key in _CONTENT or any(name in _CONTENT for _, name in above):
         return False
     kind, columns = layout(tuple(value))
-    return kind == "trace" or any(name == "traceid" for name, _ in columns)
+    return kind == "trace" or "trace_id" in columns

@@ -1,56 +1,84 @@
-"""One row of any Langfuse export or API, whatever its columns are called."""
+"""One row of any Langfuse export or API, however its columns and cells are spelled."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Mapping
+from datetime import datetime
 from functools import lru_cache
-from typing import Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
+
+import msgspec
+from msgspec import Meta, Struct
 
 from handoff_gate_evals.analysis.messages import decoded
-from handoff_gate_evals.langfuse.spans import numbers
 from handoff_gate_evals.langfuse.times import seconds
 
 Kind = Literal["observation", "trace", "other"]
-
-_CORE = frozenset({"id", "traceid", "type", "starttime", "parentobservationid"})
-_OLD_USAGE = {
-    "input": ("inputusage", "prompttokens"),
-    "output": ("outputusage", "completiontokens"),
-    "total": ("totalusage", "totaltokens"),
-}
-_COLUMNS = _CORE | {
-    *("name", "endtime", "level", "statusmessage", "model", "providedmodelname", "isrootobservation"),
-    *("input", "output", "metadata", "toolcalls", "toolcallnames"),
-    *("usagedetails", "providedusagedetails", "usage", "costdetails", "calculatedtotalcost"),
-    *("tracename", "sessionid", "tags", "tracetags", "timestamp", "observations", "value"),
-    *(column for columns in _OLD_USAGE.values() for column in columns),
-}
-# Only what the analysis reads is kept. The rest is bulky, and holds the project's public key.
-_METADATA = frozenset(
-    {"tool_call_id", "lc_tool_call_id", "lc_agent_name", "langgraph_checkpoint_ns", "langgraph_step"}
-    | {"is_langchain_root", "is_app_root", "tool", "job", "reason"}
-)
-_KEEPS_INPUT = ("GENERATION", "TOOL", "SPAN")
+Filled = Annotated[str, Meta(min_length=1)]
+Details = dict[str, Any] | str | None
+"""An object, or its JSON text."""
 
 
-class Layout(NamedTuple):
-    kind: Kind
-    columns: tuple[tuple[str, str], ...]
-    """The columns that are read: each one's name here, and its name in the row."""
+class Metadata(Struct, omit_defaults=True, gc=False):
+    """The keys that the analysis reads. The rest is bulky, and holds the project's public key."""
+
+    tool_call_id: Any = None
+    lc_tool_call_id: Any = None
+    langgraph_checkpoint_ns: Any = None
+    langgraph_step: Any = None
+    is_langchain_root: Any = None
+    is_app_root: Any = None
+    tool: Any = None
+    job: Any = None
+    reason: Any = None
 
 
-class Row(NamedTuple):
-    trace_id: str
-    trace_name: str | None
-    session_id: str | None
-    tags: list[str]
-    observation: dict[str, Any] | None = None
-    """The fields of an `Observation`. None in a row that describes the trace itself."""
-    requests: list[Any] | None = None
-    """The server's own list of a generation's tool calls, where the output is left out."""
+class Row(Struct, gc=False):
+    """The columns that are read, in the types that Langfuse gives them. A trace's own row has no `type`."""
+
+    id: Filled
+    trace_id: Filled
+    type: Filled
+    start_time: datetime | float | None
+    end_time: datetime | float | None = None
+    parent_observation_id: str | None = None
+    is_root_observation: bool | None = None
+    name: str | None = None
+    level: str | None = None
+    status_message: str | None = None
+    input: Any = msgspec.Raw(b"null")
+    """Like `output`, it may be JSON that is not decoded yet."""
+    output: Any = msgspec.Raw(b"null")
+    metadata: Metadata | str | None = None
+    trace_name: str | None = None
+    session_id: str | None = None
+    tags: list[str] | None = None
+    trace_tags: list[str] | None = None
+    model: str | None = None
+    provided_model_name: str | None = None
+    usage_details: Details = None
+    provided_usage_details: Details = None
+    cost_details: Details = None
+    tool_calls: Any = None
+    tool_call_names: Any = None
+    # What servers wrote before there were usage and cost details.
+    usage: Details = None
+    total_usage: Any = None
+    total_tokens: Any = None
+    calculated_total_cost: Any = None
 
 
 class RowError(ValueError):
     """The message says what is wrong with the row, and the reader adds where it is."""
+
+
+class Layout(NamedTuple):
+    kind: Kind
+    columns: dict[str, str]
+    """For each field of `Row` that is there, the column that holds it."""
+
+
+_FIELDS = {name.replace("_", ""): name for name in Row.__struct_fields__}
+_CORE = frozenset({"id", "traceid", "type", "starttime", "parentobservationid"})
 
 
 @lru_cache(maxsize=4096)
@@ -62,129 +90,81 @@ def layout(keys: tuple[str, ...]) -> Layout:
         kind = "observation"
     elif "id" in named and "value" not in named and ("timestamp" in named or "observations" in named):
         kind = "trace"
-    return Layout(kind, tuple((name, key) for name, key in named.items() if name in _COLUMNS))
+    return Layout(kind, {_FIELDS[name]: key for name, key in named.items() if name in _FIELDS})
 
 
 def read_row(raw: Mapping[str, Any], trace_id: str | None = None) -> Row | None:
     """None for a score, a comment and the like. `trace_id` is that of the trace that the row is nested in."""
     kind, columns = layout(tuple(raw))
-    row = {name: value for name, key in columns if (value := raw[key]) is not None and value != ""}
-    get = row.get
-    if kind == "trace" and "id" in row:
-        return Row(str(row["id"]).strip(), _text(get("name")), _text(get("sessionid")), _tags(get("tags")))
-    if kind != "observation":
+    if kind == "other":
         return None
-    trace_id = _text(get("traceid")) or trace_id
-    if not trace_id or "id" not in row or "type" not in row:
-        missing = "traceId" if not trace_id else "type" if "id" in row else "id"
-        raise RowError(f"an observation has no {missing}; export whole traces, with every column")
-    observation = _observation(row)
-    blind = observation["type"] == "GENERATION" and observation["output"] is None
-    return Row(
-        trace_id,
-        _text(get("tracename")),
-        _text(get("sessionid")),
-        _tags(get("tags") or get("tracetags")),
-        observation,
-        _requests(row) if blind else None,
-    )
-
-
-def _observation(row: dict[str, Any]) -> dict[str, Any]:
-    get = row.get
-    kind = str(row["type"]).strip().upper()
-    fields = {
-        "id": str(row["id"]).strip(),
-        "parent_id": _text(get("parentobservationid")),
-        "type": kind,
-        "name": _text(get("name")) or "",
-        "start": seconds(get("starttime")),
-        "end": seconds(get("endtime")),
-        "level": (_text(get("level")) or "DEFAULT").upper(),
-        "status_message": _text(get("statusmessage")),
-        "usage": _usage(row),
-        "input": _content(get("input")) if kind in _KEEPS_INPUT else None,
-        "output": _content(get("output")),
-        "metadata": _metadata(row),
+    cells = {
+        name: _TIDY.get(name, _text)(value)
+        for name, key in columns.items()
+        if (value := raw[key]) is not None and value != ""
     }
-    if fields["start"] is None and _text(get("starttime")):
-        raise RowError(f"startTime {str(row['starttime'])[:40]!r} is not a time; use ISO 8601")
-    if kind == "GENERATION":
-        fields["model"] = _text(get("providedmodelname") or get("model"))
-        fields["cost"] = _cost(row)
-        if fields["usage"] and "providedusagedetails" in row:
-            fields["usage_estimated"] = not numbers(_mapping(row["providedusagedetails"]))
-        output = fields["output"]
-        if isinstance(output, str) and output.startswith(("{", "[")) and '"tool_calls"' in output:
-            fields["output"] = None  # JSON that was cut short: what it asked for is unknown
-    return fields
-
-
-def _usage(row: dict[str, Any]) -> dict[str, float] | None:
-    if details := row.get("usagedetails"):
-        return numbers(_mapping(details))
-    usage = _mapping(row.get("usage"))
-    if usage.get("unit") not in (None, "TOKENS"):
-        return None
-    old = usage or {key: row[name] for key, names in _OLD_USAGE.items() for name in names if name in row}
-    counts = numbers(old) if old else None
-    return counts if counts and any(counts.values()) else None
-
-
-def _cost(row: dict[str, Any]) -> float | None:
-    costs = _mapping(row.get("costdetails"))
-    parts = [costs["total"]] if "total" in costs else list(costs.values())
-    try:
-        cost = sum(map(float, parts)) if parts else float(row.get("calculatedtotalcost", 0)) or None
-    except (TypeError, ValueError):
-        return None
-    return cost if cost is not None and 0 <= cost < 1e12 else None
-
-
-def _metadata(row: dict[str, Any]) -> dict[str, Any]:
-    given = _mapping(row.get("metadata"))
-    kept = {key: given[key] for key in _METADATA.intersection(given)}
-    for key, value in kept.items():
-        if type(value) is str:  # the SDK encodes every value as JSON, and some exports leave it so
-            kept[key] = None if value == "null" else value.strip('"')
-    if "parentobservationid" in row and row.get("isrootobservation") in (True, "true", "TRUE", "True"):
-        kept["is_app_root"] = True
-    return kept
-
-
-def _requests(row: dict[str, Any]) -> list[Any] | None:
-    calls, names = decoded(row.get("toolcalls")), decoded(row.get("toolcallnames"))
-    if calls and isinstance(calls, list):
-        return [decoded(call) for call in calls]
-    return [{"name": name} for name in names] if isinstance(names, list) else None
-
-
-def _content(value: Any) -> Any:
-    """Some exports encode JSON text a second time."""
-    if type(value) is not str:
-        return value
-    if value.startswith(('"{', '"[')) and isinstance(inner := decoded(f"[{value}]"), list):
-        value = inner[0]
-    return None if value == "null" else decoded(value)
-
-
-def _mapping(value: Any) -> dict[str, Any]:
-    value = decoded(value)
-    if isinstance(value, list):  # a Parquet map
-        return dict(pair for pair in value if isinstance(pair, tuple))
-    return value if isinstance(value, dict) else {}
-
-
-def _tags(value: Any) -> list[str]:
-    if not value:
-        return []
-    value = decoded(value)
-    tags: Iterable[Any] = value if isinstance(value, list) else str(value).split(",")
-    return [str(tag).strip() for tag in tags]
+    if kind == "trace":
+        about = {"trace_name": cells.get("name"), **{key: cells.get(key) for key in ("session_id", "tags")}}
+        return Row(cells["id"], cells["id"], "", None, **about) if cells.get("id") else None
+    cells["trace_id"] = cells.get("trace_id") or trace_id
+    for name, column in (("trace_id", "traceId"), ("id", "id"), ("type", "type")):
+        if not cells.get(name):
+            raise RowError(f"an observation has no {column}; export whole traces, with every column")
+    if cells.setdefault("start_time") is None and (given := _text(raw.get(columns.get("start_time", "")))):
+        raise RowError(f"startTime {given[:40]!r} is not a time; use ISO 8601")
+    return Row(**cells)
 
 
 def _text(value: Any) -> str | None:
-    if value is None:
-        return None
-    text = str(value).strip()
+    text = "" if value is None else str(value).strip()
     return None if text in ("", "null", "NULL", "\\N") else text
+
+
+def _as_given(value: Any) -> Any:
+    return value
+
+
+def _details(value: Any) -> Details:
+    if isinstance(value, list):  # a Parquet map
+        return dict(pair for pair in value if isinstance(pair, tuple))
+    return value if isinstance(value, dict) else _text(value)
+
+
+def _metadata(value: Any) -> Metadata | str | None:
+    details = _details(value)
+    return msgspec.convert(details, Metadata) if isinstance(details, dict) else details
+
+
+def _tags(value: Any) -> list[str]:
+    value = decoded(value)
+    return [str(tag).strip() for tag in (value if isinstance(value, list) else str(value).split(","))]
+
+
+_TIDY: dict[str, Callable[[Any], Any]] = {
+    **dict.fromkeys(["start_time", "end_time"], seconds),
+    **dict.fromkeys(["usage_details", "provided_usage_details", "cost_details", "usage"], _details),
+    **dict.fromkeys(["input", "output", "tool_calls", "tool_call_names"], _as_given),
+    **dict.fromkeys(["tags", "trace_tags"], _tags),
+    "metadata": _metadata,
+    "is_root_observation": lambda value: str(value).strip().lower() in ("true", "1", "yes"),
+}
+
+
+def tidy_decoder(keys: tuple[str, ...]) -> "msgspec.json.Decoder[Row] | None":
+    """Decodes JSON with these keys straight into rows, several times faster than `read_row`.
+
+    It raises on any row that needs tidying. None when the keys are not spelled as Langfuse spells them.
+    """
+    kind, columns = layout(keys)
+    times = dict.fromkeys(["start_time", "end_time"], datetime | None)
+    types: dict[str, Any] = {**times, "input": msgspec.Raw, "output": msgspec.Raw}
+    fields = [
+        (each.name, types.get(each.name, each.type), each.default) for each in msgspec.structs.fields(Row)
+    ]
+    for spelling in (None, "camel") if kind == "observation" else ():
+        struct = msgspec.defstruct("TidyRow", fields, rename=spelling, gc=False)
+        if columns.items() <= set(
+            zip(struct.__struct_fields__, struct.__struct_encode_fields__, strict=True)
+        ):
+            return msgspec.json.Decoder(struct)
+    return None

@@ -36,7 +36,7 @@ class FileSource:
         with Spool() as spool:
             skipped = []
             for given in self._paths:
-                rows, stored = spool.observations + spool.trace_rows, 0
+                rows, stored = spool.rows, 0
                 for path in _files(given):
                     if _is_stored_trace(path):
                         stored += 1
@@ -45,25 +45,29 @@ class FileSource:
                             ours.add(found.trace.id)
                             yield found
                         continue
-                    before = spool.observations + spool.trace_rows
-                    read_export(path, spool.add)
-                    if spool.observations + spool.trace_rows == before:
+                    before = spool.rows
+                    read_export(path, spool)
+                    if spool.rows == before:
                         skipped.append(path.name)
-                if not stored and spool.observations + spool.trace_rows == rows:
+                if not stored and spool.rows == rows:
                     raise InputError(
                         f"{given} holds no observations; give a trace's download, an export of the "
                         "Observations table (with id, traceId, type and startTime), or a run folder."
                     )
-            if not ours and not spool.observations:
-                raise InputError(
-                    f"{listed([str(path) for path in self._paths])} holds traces without their observations, "
-                    "so no workers or tokens; export the Observations table, or download a single trace."
-                )
             if skipped:
                 self.notes.append(
                     f"Skipped {counted(len(skipped), 'file')} with no traces: {listed(skipped)}."
                 )
-            yield from (Found(trace) for trace in spool.traces() if trace.id not in ours)
+            is_empty = not ours
+            for trace in spool.traces():
+                is_empty = False
+                if trace.id not in ours:
+                    yield Found(trace)
+        if is_empty:
+            raise InputError(
+                f"{listed([str(path) for path in self._paths])} holds traces without their observations, "
+                "so no workers or tokens; export the Observations table, or download a single trace."
+            )
 
     def _stored(self, path: Path) -> Found:
         folder = path.absolute().parent.parent
@@ -75,6 +79,8 @@ class FileSource:
 
 
 def _is_stored_trace(path: Path) -> bool:
+    if path.parent.name == "traces" and (path.parent.parent / MANIFEST).is_file():
+        return True
     if not starts_with(path, _OUR_TRACE):
         return False
     with path.open("rb") as file:

@@ -31,9 +31,9 @@ def problems(analysis: Analysis, counts: Counts) -> Iterator[_Problem]:
     yield from _of_spawns(analysis, counts)
     yield from _of_calls(analysis)
     yield from _of_telemetry(analysis, counts)
-    spawned = {spawn.call for spawn in analysis.spawns}
+    spawned = {node for spawn in analysis.spawns for node in (spawn.call.span, *spawn.roots)}
     for call in analysis.calls:
-        if call.span and call.span.model_calls and call not in spawned:
+        if call.span and call.span.model_calls and call.span not in spawned:
             name = one_line(call.name, 60)
             message = f"The tool {name} called a model, and was not counted as a worker."
             yield "possible_spawn_tool", call.span, message, f"If it is one, add --spawn-tool {quote(name)}."
@@ -79,10 +79,8 @@ def _of_spawns(analysis: Analysis, counts: Counts) -> Iterator[_Problem]:
 
 def _gate_fix(spawn: Spawn) -> str:
     name = spawn.call.name
-    if spawn.event:
-        return "The gate let it through. If it was not new work, check the gate's job= and follow_ups=."
     if name.startswith("transfer_to_"):
-        return f'Give the supervisor tools=HandoffGate("{name}").tool_node([...]) with its handoff tools.'
+        return f'Give a supervisor tools=HandoffGate("{name}").tool_node([...]), and state_schema=GateState.'
     return f'Add middleware=[HandoffGate("{name}")] to the planner. If the jobs differ, give the gate job=.'
 
 

@@ -11,7 +11,7 @@ from handoff_gate_evals.display import counted, listed
 from handoff_gate_evals.errors import InputError
 from handoff_gate_evals.langfuse.client import Client, LangfuseError
 from handoff_gate_evals.langfuse.json_rows import rows_in
-from handoff_gate_evals.langfuse.rows import RowError
+from handoff_gate_evals.langfuse.rows import Metadata, Row, RowError
 from handoff_gate_evals.langfuse.spool import Spool
 from handoff_gate_evals.langfuse.times import iso
 from handoff_gate_evals.reviews.selection import Selection
@@ -25,7 +25,6 @@ _WHOLE_ROWS = {
     "limit": 500,
 }
 _TRACES_TO_A_REQUEST = 50
-_ROOT_MARKS = {"is_app_root", "is_langchain_root"}
 
 
 class ServerSource:
@@ -102,18 +101,16 @@ class ServerSource:
     def _fetch(self, ids: list[str], spool: Spool) -> tuple[Counter[str], set[str]]:
         """The number of observations in each trace, and the traces whose root has ended."""
         sizes: Counter[str] = Counter()
-        rooted = set()
+        rooted: set[str] = set()
         for start in range(0, len(ids), _TRACES_TO_A_REQUEST):
             if start:
                 self._client.progress(f"Read {start:,} of {len(ids):,} traces.")
             try:
                 replies = self._whole(ids[start : start + _TRACES_TO_A_REQUEST])
-                for row in (row for reply in replies for row in rows_in(reply)):
-                    spool.add(row)
-                    if seen := row.observation:
-                        sizes[row.trace_id] += 1
-                        if seen["end"] and (not seen["parent_id"] or seen["metadata"].keys() & _ROOT_MARKS):
-                            rooted.add(row.trace_id)
+                for reply in replies:
+                    spool.add(rows := list(rows_in(reply)))
+                    sizes.update(row.trace_id for row in rows if row.type)
+                    rooted.update(row.trace_id for row in rows if row.end_time and _is_root(row))
             except RowError as error:
                 raise InputError(f"{self._client.address}: {error}.") from None
         return sizes, rooted
@@ -151,6 +148,11 @@ class ServerSource:
             if not is_first or error.status not in (404, 501):
                 raise
             self._has_v2 = False
+
+
+def _is_root(row: Row) -> bool:
+    marked = isinstance(row.metadata, Metadata) and row.metadata.is_langchain_root
+    return bool(marked or row.is_root_observation or not row.parent_observation_id)
 
 
 def _filter(*conditions: tuple[str, str, str, Any]) -> str:

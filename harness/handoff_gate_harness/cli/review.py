@@ -59,13 +59,15 @@ def review(
             wait=wait,
             progress=note,
         )
-        if as_json:
-            print_json(result.summary)
-        else:
-            result.print(console())
-        if html:
-            result.write_html(html)
-            note(f"Wrote {html}")
+        try:
+            if as_json:
+                print_json(result.summary)
+            else:
+                result.print(console())
+        finally:  # also when `head` has closed the pipe
+            if html:
+                result.write_html(html)
+                note(f"Wrote {html}")
         if push_scores:
             pushed = result.push_scores(wait=max(wait, 60), progress=note)
             note(f"Scores: {pushed.written:,} written and read back, {pushed.unchanged:,} already there.")

@@ -290,7 +290,7 @@ BAD = {
     "deep tree": (lines(row(f"n{n + 1}", f"n{n}") for n in range(201)), "limit of 200 levels"),
     "deep json": (nested(100_000), "limit of 250 levels"),
     "deep line": (ONE + nested(100_000), "row 2: .* limit of 250 levels"),
-    "deep output": (lines([row("a", output=nested(300))]), "row 1: .* limit of 250 levels"),
+    "deep output": (ONE + ONE.replace('"name"', f'"output": {nested(5000)}, "name"'), "limit of 250 levels"),
 }
 
 
@@ -310,6 +310,22 @@ def test_a_row_beyond_the_limit(read, save, monkeypatch):
 
     with pytest.raises(InputError, match="larger than the limit of 64 MB"):
         read(save([*rows, row("b", output="x" * 2**20)]))
+
+
+@pytest.mark.parametrize("levels", [245, 300, 900, 960, 1020])
+def test_deep_content_is_read_or_refused(tmp_path, thrice, clean, levels):
+    deep = lines(thrice).replace('"to": "Alice"', f'"to": {nested(levels)}')
+    (tmp_path / "deep.jsonl").write_text(
+        deep.replace('"goal": "Send Alice $20"', f'"goal": {nested(levels)}') * 2
+    )
+    try:
+        result = review(tmp_path / "deep.jsonl")
+    except InputError as error:
+        assert levels > 250
+        assert "limit of 250 levels" in str(error)  # noqa: PT017
+    else:
+        result.write_html(tmp_path / "page.html")
+        assert result.totals == clean["totals"]
 
 
 def test_a_missing_file(tmp_path):

@@ -1,0 +1,110 @@
+"""Real graphs behind the gate, traced by the real Langfuse SDK."""
+
+import pytest
+from deepagents import create_deep_agent
+from langgraph.graph import START, StateGraph
+from langgraph_supervisor import create_handoff_tool, create_supervisor
+
+from handoff_gate import GateState, HandoffGate, WorkerCap, used_tools
+from tests.support.langfuse_apps import THRICE, spawn
+from tests.support.langfuse_rows import attempts, kinds, without
+
+pytestmark = pytest.mark.parametrize("mode", ["sync", "async"])
+
+
+@pytest.fixture
+def check(recorder, reviewed, app, mode):
+    """Runs a graph, and holds its review to the expected counts and to the app's own tally."""
+
+    def run(graph, expected):
+        result = reviewed(recorder.record(graph, mode))
+        assert attempts(result) == expected
+        assert result.totals["tokens"] == app.tokens()
+        assert result.totals["tokens_by_role"] == {role: app.tokens(role) for role, _ in app.model_calls}
+        assert result.totals["duplicate_workers"] == 0
+        return result
+
+    return run
+
+
+def test_duplicates_in_turn(app, check):
+    result = check(app.planner(*THRICE, middleware=[HandoffGate("create_agent")]), (3, 1, 2, 0))
+
+    assert len(app.payments) == 1
+    assert (kinds(result), result.totals["wasted_turns"]) == ({"wasted_turn"}, 2)
+
+
+def test_duplicates_in_one_message(app, check):
+    planner = app.planner([spawn()] * 3, middleware=[HandoffGate("create_agent")])
+
+    assert not check(planner, (3, 1, 2, 0)).findings
+
+
+def test_finishing_wastes_nothing(app, check):
+    gate = HandoffGate("create_agent", after_success="finish")
+
+    assert not check(app.planner(*THRICE, middleware=[gate]), (1, 1, 0, 0)).findings
+
+
+def test_a_retry_after_a_failure(app, check):
+    check(app.planner(*THRICE, middleware=[HandoffGate("create_agent")], failures=1), (3, 2, 1, 0))
+
+
+def test_a_rejected_worker_is_no_success(app, check):
+    gate = HandoffGate("create_agent", accept=used_tools, max_failures=2)
+
+    assert not check(
+        app.planner(*THRICE, middleware=[gate], worker=app.worker(idle=True)), (3, 2, 0, 1)
+    ).findings
+
+
+def test_a_cap_refuses(app, check):
+    check(app.planner(*THRICE, middleware=[WorkerCap("create_agent")]), (3, 1, 0, 2))
+
+
+def test_a_second_handler(app, check, recorder):
+    planner = app.planner(*THRICE, middleware=[HandoffGate("create_agent")], handler=recorder.handler)
+
+    assert check(planner, (3, 1, 2, 0)).totals["double_counted"] == 2
+
+
+def test_deepagents(app, check):
+    def task(kind):
+        return [("task", {"description": "Pay Alice", "subagent_type": kind})]
+
+    subagents = [
+        {"name": name, "description": "Pays.", "runnable": app.worker()} for name in ("payer", "clerk")
+    ]
+    gate = HandoffGate("task", job=lambda call: call["args"]["subagent_type"])
+    model = app.planner_model(task("nobody"), task("payer"), task("clerk"), task("payer"))
+
+    check(create_deep_agent(model, subagents=subagents, middleware=[gate]), (4, 2, 1, 1))
+
+
+def test_supervisor(app, check):
+    tools = HandoffGate("transfer_to_payer").tool_node([create_handoff_tool(agent_name="payer")])
+    model = app.planner_model(*[[("transfer_to_payer", {})]] * 3)
+
+    check(
+        create_supervisor([app.worker()], model=model, tools=tools, state_schema=GateState).compile(),
+        (3, 1, 2, 0),
+    )
+
+
+def test_a_worker_that_is_a_node(app, check):
+    worker = HandoffGate("payer").node(app.worker())
+    graph = (
+        StateGraph(GateState).add_sequence([("first", worker), ("again", worker)]).add_edge(START, "first")
+    )
+
+    check(graph.compile(), (2, 1, 1, 0))
+
+
+@pytest.mark.parametrize("lost", [(), ("metadata",), ("input", "output"), ("input", "output", "metadata")])
+def test_the_gates_spans_suffice_for_any_tool_and_export(recorder, reviewed, app, mode, lost):
+    planner = app.planner(*[[spawn(name="hire")]] * 3, name="hire", middleware=[HandoffGate("hire")])
+    result = reviewed(without(recorder.record(planner, mode), *lost))
+
+    assert attempts(result) == (3, 1, 2, 0)
+    assert result.totals["tokens_by_role"]["worker"] == app.tokens("worker")
+    assert "possible_spawn_tool" not in kinds(result)
