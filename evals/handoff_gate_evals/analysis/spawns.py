@@ -90,7 +90,8 @@ class Spawn:
 
 
 def is_spawn_tool(name: str, spawn_tools: Collection[str]) -> bool:
-    return name in KNOWN_TOOLS or name in spawn_tools or name.startswith(HANDOFF_PREFIX)
+    hands_off = name.startswith(HANDOFF_PREFIX) and name != "transfer_to_human_agents"  # tau's, to a person
+    return name in KNOWN_TOOLS or name in spawn_tools or hands_off
 
 
 def find_spawns(
