@@ -2,7 +2,6 @@
 
 from rich import box
 from rich.console import Console
-from rich.padding import Padding
 from rich.table import Table as RichTable
 from rich.text import Text
 
@@ -11,11 +10,17 @@ from handoff_gate_evals.display import TIMES, Table, one_line, plain
 _ASCII = str.maketrans({TIMES: "x", "…": "...", "→": "->", "·": "|"})
 
 
-def print_text(console: Console, text: str, style: str = "", *, indent: int = 0) -> None:
-    """A wrapped paragraph."""
-    for line in _text(console, plain(text), style).wrap(console, console.width - indent):
-        line.rstrip()
-        console.print(Padding(line, (0, 0, 0, indent), expand=False) if indent else line)
+def print_text(console: Console, text: str, style: str = "", *, indent: int = 0, hanging: int = 0) -> None:
+    """A wrapped paragraph. Lines after the first are indented by `hanging` more."""
+    lines = _text(console, plain(text), style).wrap(console, max(console.width - indent - hanging, 1))
+    for number, line in enumerate(lines):
+        line.pad_left(indent + hanging * bool(number))
+        _print_line(console, line)
+
+
+def _print_line(console: Console, line: Text) -> None:
+    line.rstrip()
+    console.print(line, soft_wrap=True)
 
 
 def print_heading(console: Console, title: str) -> None:
@@ -35,7 +40,8 @@ def print_table(console: Console, table: Table) -> None:
         column.width = width
     for row in rows:
         grid.add_row(*row)
-    console.print(grid)
+    for line in console.render_lines(grid, pad=False):
+        _print_line(console, Text.assemble(*((part.text, part.style or "") for part in line)))
     if table.note:
         print_text(console, table.note, "dim")
 

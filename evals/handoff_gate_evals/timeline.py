@@ -62,7 +62,7 @@ def timeline(analysis: Analysis) -> Markup:
 
 
 class _Clock:
-    """Places a span by its times, or by its order where the trace has none."""
+    """Places a span by its times, or by its place in the tree where the trace has none."""
 
     def __init__(self, nodes: list[Node]) -> None:
         starts = [node.observation.start for node in nodes if node.observation.start is not None]
@@ -71,9 +71,7 @@ class _Clock:
         seconds = max(starts + ends, default=0) - self.origin
         self.timed = len(starts) == len(nodes) and seconds > 0
         self.length = seconds if self.timed else len(nodes)
-        self.label = (
-            f"{seconds:,.{2 if seconds < 10 else 0}f} s" if self.timed else "in order; no times recorded"
-        )
+        self.label = f"{seconds:,.{2 if seconds < 10 else 0}f} s" if self.timed else "no times recorded"
 
     def mark(self, kind: str, node: Node, title: str) -> Mark:
         start, end = float(node.index), float(node.stop)

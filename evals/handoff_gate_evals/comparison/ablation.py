@@ -12,13 +12,8 @@ from handoff_gate_evals.comparison.fairness import pair_up
 from handoff_gate_evals.paired import paired_p_value
 from handoff_gate_evals.power import ALPHA
 
-FAULTS = {
-    "tool_access_faults": "tool_access",
-    "unattended_faults": "unattended",
-    "duplicate_workers": "duplicate_workers",
-    "wasted_turns": "wasted_turns",
-}
-"""Counts that should be zero, and the name under which a change in each is reported."""
+FAULTS = ("spawns_without_tools", "attended_episodes", "duplicate_workers", "wasted_turns")
+"""Counts that should be zero."""
 LEAST_CHANGE = 0.05
 """A change in tokens or turns below this is not called an effect, however steady it is."""
 
@@ -68,7 +63,7 @@ def _effect(by_arm: Mapping[str, pd.DataFrame], arm: str, baseline: str) -> Json
     totals = {name: _totals(pairs, name) for name in ("fair_episodes", "workers", "iterations", *FAULTS)}
     passes = success(pairs)
     ratios = {"tokens": ratio(pairs[pairs["telemetry"] != 0], "tokens"), "turns": ratio(pairs, "iterations")}
-    moves = {label: _fault_move(totals[name]) for name, label in FAULTS.items()}
+    moves = {name: _fault_move(totals[name]) for name in FAULTS}
     moves |= {"success": direction(passes)} | {name: _ratio_move(each) for name, each in ratios.items()}
     return {
         "arm": arm,
@@ -119,7 +114,7 @@ def _judgement(row: Json, rows: list[Json]) -> Json:
     if left_out["worse"]:
         return {"label": "needed", "covered_by": []}
     helps = set(alone["better"])
-    helps = helps & set(FAULTS.values()) or helps
+    helps = helps & set(FAULTS) or helps
     others = (other for other in rows if other is not row and other["alone"])
     covers = [
         o["fix"] for o in others if helps <= set(o["alone"]["better"]) and o["fix"] not in left_out["takes"]

@@ -4,9 +4,14 @@ from collections.abc import Callable, Iterator
 
 from handoff_gate_evals.comparison.episodes import Json
 from handoff_gate_evals.comparison.tables import Cells, out_of, table
-from handoff_gate_evals.comparison.verdict import EFFECTS
 from handoff_gate_evals.display import UNKNOWN, Table, listed, number, times
 
+_WORDS = {
+    "spawns_without_tools": "refused spawns",
+    "attended_episodes": "questions to a human",
+    "duplicate_workers": "duplicate workers",
+    "wasted_turns": "wasted turns",
+}
 _OF_ARMS: Cells = {
     "passed": lambda arm: out_of(arm["strict_passes"], arm["judged"]),
     "pass %": lambda arm: number(arm["mean_pass_percentage"], 1),
@@ -83,7 +88,7 @@ _EFFECT: Cells = {
 
 def _why(row: Json) -> str:
     def named(key: str, direction: str) -> str:
-        return listed([EFFECTS.get(name, name) for name in row[key][direction]], 7)
+        return listed([_WORDS.get(name, name) for name in row[key][direction]], 7)
 
     if row["label"] == "needed":
         return f"without it, worse on {named('left_out', 'worse')}"

@@ -61,8 +61,8 @@ def _counting(column: str, noun: str, rest: str, fix: str) -> Rule:
     return Rule(lambda e: e[column] > 0, (column,), lambda count: f"{counted(int(count), noun)} {rest}", fix)
 
 
-def _aside(text: object) -> str:
-    return f" ({one_line(text, 160)})" if isinstance(text, str) else ""
+def _aside(text: object, label: str = "") -> str:
+    return f" ({label}{one_line(text, 120)})" if isinstance(text, str) else ""
 
 
 def _is_hole(e: pd.DataFrame) -> "pd.Series[bool]":
@@ -145,7 +145,7 @@ RULES = {
     "fail_judge": Rule(
         lambda e: e["success"] == 0,
         ("failed_tests",),
-        lambda tests: f"the judge said no{_aside(tests)}",
+        lambda tests: f"the judge said no{_aside(tests, 'unmet: ')}",
         "",
     ),
     "telemetry_hole": Rule(

@@ -15,7 +15,7 @@ PAIR = ["task", "repeat"]
 _SETTINGS = ("model", "task_version", "budget")
 _MEASURES = (
     *("success", "tokens", "cost", "iterations", "workers", "duplicate_workers", "wasted_turns"),
-    *("tool_access_faults", "unattended_faults", "fair_episodes"),
+    *("spawns_without_tools", "attended_episodes", "fair_episodes"),
 )
 _Side = Mapping[str, NDArray[Any]]
 
@@ -29,7 +29,7 @@ def checked(episodes: pd.DataFrame) -> pd.DataFrame:
         columns[check][list(failed)] = 0
         columns[f"{check}_reason"] = _column(failed, len(episodes))
     columns["fair"] = columns["fair_episodes"] = _both(columns["tool_access"], columns["unattended"])
-    columns |= {f"{check}_faults": 1 - columns[check] for check in ("tool_access", "unattended")}
+    columns["attended_episodes"] = 1 - columns["unattended"]
     return episodes.join(pd.DataFrame(columns))
 
 

@@ -40,7 +40,7 @@ class Report:
     @property
     def verdict(self) -> list[str]:
         """The result, then a paragraph for each comparison."""
-        paragraphs = (f"{each.title}: {' '.join(each.sentences)}" for each in self._view.paragraphs)
+        paragraphs = (f"{each.title}: {' '.join(each.lines)}" for each in self._view.paragraphs)
         return [" ".join(self._view.headline), *paragraphs]
 
     @cached_property

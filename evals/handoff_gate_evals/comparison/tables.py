@@ -33,6 +33,7 @@ def out_of(part: int | None, whole: int) -> str:
 def arms(run: Comparison) -> Table:
     rows = _shown(run)
     by_scenario = any(arm["sgc"] not in (None, arm["tgc"]) for arm in rows.values())
+    is_priced = any(arm["mean_cost"] for arm in rows.values())
     cells: Cells = {
         "passed": lambda arm: out_of(arm["strict_passes"], arm["judged"]),
         "no verdict": lambda arm: number(arm["episodes"] - arm["judged"] or None),
@@ -40,7 +41,7 @@ def arms(run: Comparison) -> Table:
         "pass %": lambda arm: number(arm["mean_pass_percentage"], 1),
         "tokens": lambda arm: number(arm["mean_tokens"]),
         "turns": lambda arm: number(arm["mean_iterations"], 1),
-        "cost": lambda arm: dollars(arm["mean_cost"]),
+        "cost": lambda arm: dollars(arm["mean_cost"] if is_priced else None),
     }
     return table("Arms", "arm", rows, cells, " ".join(_arm_notes(rows)))
 
@@ -182,18 +183,15 @@ def _task_cells(episodes: pd.DataFrame, shown: Sequence[str]) -> dict[Any, str]:
 
 
 def findings(run: Comparison) -> Table:
-    """One row for each kind and arm, with its most common message."""
+    """One row for each kind and arm, with the first of its messages."""
     found = run.findings[run.findings["arm"].isin(run.shown_arms) & (run.findings["kind"] != "unfair_pair")]
     rows = []
     for (kind, arm), group in found.groupby(["kind", "arm"], sort=False):
-        said = group["message"].value_counts()
-        where = listed(list(group["task"].unique()), 3)
-        message = (
-            one_line(said.index[0])
-            if len(said) == 1
-            else f"for example, {one_line(group['message'].iloc[0])}"
+        first, where = group.iloc[0], listed(list(group["task"].unique()), 3)
+        example = f". On {first['task']}" if group["message"].nunique() > 1 else ""
+        rows.append(
+            [str(kind), str(arm), number(len(group)), f"{where}{example}: {one_line(first['message'])}"]
         )
-        rows.append([str(kind), str(arm), number(len(group)), f"{where}: {message}"])
     order = list(dict.fromkeys(row[0] for row in rows))
     rows.sort(key=lambda row: order.index(row[0]))
     return Table(

@@ -25,7 +25,8 @@ def print_report(console: Console, view: View) -> None:
     for paragraph in view.paragraphs:
         console.print()
         print_text(console, one_line(paragraph.title), "bold cyan")
-        print_text(console, " ".join(one_line(each, 800) for each in paragraph.sentences), indent=2)
+        for line in paragraph.lines:
+            print_text(console, f"- {one_line(line, 1000)}", hanging=2)
 
     _print_tables(console, [change_tables.before_after(view.before_after)] if view.before_after else [])
     _print_tables(
@@ -48,6 +49,8 @@ def print_report(console: Console, view: View) -> None:
     else:
         _print_tables(console, tables.tasks(run, MOST_TASKS, max(console.width // _TASK_CELL_WIDTH - 1, 1)))
     _print_findings(console, tables.findings(run))
+    if not view.delegation.has_pool:
+        view.delegation.print(console)
 
 
 def _print_tables(console: Console, each: Iterable[Table]) -> None:
@@ -62,7 +65,7 @@ def _print_findings(console: Console, findings: Table) -> None:
         print_heading(console, findings.title)
     for kind, rows in groupby(findings.rows, key=lambda row: row[0]):
         print_text(console, kind, "yellow")
-        for _, arm, count, message in rows:
-            print_text(console, one_line(f"{arm} ({count}): {message}", 400), indent=2)
+        for _, arm, _, message in rows:
+            print_text(console, one_line(f"{arm} on {message}", 400), indent=2, hanging=2)
         if fix := tables.fix_for(kind):
             print_text(console, f"Fix: {fix}", "dim", indent=2)

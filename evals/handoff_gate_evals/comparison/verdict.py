@@ -10,18 +10,13 @@ from handoff_gate_evals.display import UNKNOWN, counted, listed, number, one_lin
 from handoff_gate_evals.power import too_few_tasks
 
 MOST_REASONS = 3
-EFFECTS = {
-    "tool_access": "tool access",
-    "unattended": "questions to a human",
-    "duplicate_workers": "duplicate workers",
-    "wasted_turns": "wasted turns",
-}
 
 
 @dataclass(frozen=True)
 class Paragraph:
     title: str
-    sentences: Sequence[str]
+    lines: Sequence[str]
+    """Each is a sentence or two on one matter."""
 
 
 def headline(run: Comparison, before_after: Json | None) -> list[str]:
@@ -49,10 +44,21 @@ def _result(run: Comparison) -> list[str]:
         return [" ".join(f"{winner} beats {listed(losers)}." for winner, losers in beaten.items())]
     if not (tasks := max(each["success"]["tasks"] for each in run.contrasts)):
         return ["No winner.", "No pair has a verdict on both sides."]
-    if too_few := too_few_tasks(tasks, len(run.contrasts)):
-        all_judged = tasks == run.episodes["task"].nunique()
-        return ["No winner.", too_few if all_judged else too_few.replace(" task", " judged task", 1)]
-    return ["No winner.", "These results cannot tell the arms apart, which does not make them equal."]
+    why = too_few_tasks(tasks, len(run.contrasts))
+    if why and tasks < run.episodes["task"].nunique():
+        why = why.replace(" task", " judged task", 1)
+    why = why or "These results cannot tell the arms apart, which does not make them equal."
+    if level := [
+        e["tasks_needed"] for e in run.contrasts if e["tasks_needed"] and not e["success"]["difference"]
+    ]:
+        why += (
+            f" Showing a gap of {100 * ASSUMED_GAP:.0f} points would take about {_about(max(level))} tasks."
+        )
+    return ["No winner.", why]
+
+
+def _about(count: int) -> str:
+    return f"{round(count, 2 - len(str(count))):,}"
 
 
 def paragraphs(run: Comparison, before_after: Json | None) -> list[Paragraph]:
@@ -87,32 +93,32 @@ def _contrast(each: Json) -> Iterator[str]:
     if not each["pairs"]:
         yield "They have no task in common."
         return
-    yield from _success(each)
-    yield from _spending(each)
-    yield from _left_out(each)
+    yield from filter(None, (" ".join(part(each)) for part in (_success, _spending, _left_out)))
 
 
 def _success(each: Json) -> Iterator[str]:
     every, fair = each["success"], each["fair_success"]
     if not every["pairs"]:
         return
-    judged = "judged pair" if every["pairs"] < each["pairs"] else "pair"
-    score = f"{every['passes']:,} of {counted(every['pairs'], judged)}"
+    score = f"{every['passes']:,} of {counted(every['pairs'], 'pair')}"
+    if every["pairs"] < each["pairs"]:
+        score += " with a verdict"
     if every["wins"] or every["losses"]:
-        theirs = f"{each['baseline']} {every['baseline_passes']:,}"
-        yield f"{each['arm']} passed {score} and {theirs} ({_p(every)})."
+        theirs = f"{each['baseline']} passed {every['baseline_passes']:,}"
+        yield f"{each['arm']} passed {score}; {theirs} ({_p(every)})."
     else:
         yield f"Both passed {score}."
+    if needed := every["difference"] and each["tasks_needed"]:
+        yield f"Showing a gap of this size would take about {_about(needed)} tasks."
     if fair["pairs"] < every["pairs"]:
         without = f"Without the {counted(every['pairs'] - fair['pairs'], 'unfair pair')}"
         if not fair["pairs"]:
             yield f"{without} none is left, so nobody wins."
         else:
-            so = ", so nobody wins" if direction(every) and not each["winner"] else ""
-            yield f"{without} it is {fair['passes']:,} to {fair['baseline_passes']:,} ({_p(fair)}){so}."
-    if needed := each["tasks_needed"]:
-        gap = "a gap of this size" if every["difference"] else f"a gap of {100 * ASSUMED_GAP:.0f} points"
-        yield f"It would take about {round(needed, 2 - len(str(needed))):,} tasks to show {gap}."
+            so = f" ({_p(fair)}), so nobody wins" if direction(every) and not each["winner"] else ""
+            yield f"{without} it is {fair['passes']:,} against {fair['baseline_passes']:,}{so}."
+    if unjudged := each["unjudged"]:
+        yield f"No verdict, so neither a loss nor a tie: {_tasks(unjudged)}."
 
 
 def _p(test: Json) -> str:
@@ -146,8 +152,6 @@ def _left_out(each: Json) -> Iterator[str]:
             f"Counting {them} would give {times(counting['of_means'])}, "
             f"or {times(counting['mean_of_ratios'])} as a mean of ratios."
         )
-    if (unjudged := each["unjudged"]) and each["success"]["pairs"]:
-        yield f"No verdict, so neither a loss nor a tie: {_tasks(unjudged)}."
 
 
 def _by_reason(rows: Sequence[Json]) -> str:
@@ -206,7 +210,7 @@ def _ablation(ablation: Json) -> Iterator[str]:
     for fix, others in covers.items():
         for other in others:
             if fix in covers[other] and list(covers).index(fix) < list(covers).index(other):
-                yield f"{fix} and {other} cover for each other: each helps alone, and neither is missed."
+                yield f"{fix} and {other} cover for each other: each helps alone, and either can be left out."
     for label, verb in {
         "needed": "Missed when left out",
         "harmful": "Harmful",

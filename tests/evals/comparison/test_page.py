@@ -75,11 +75,12 @@ def test_a_timeline_places_workers_and_gate_returns_in_time():
     assert speakers == ["user", "planner", "worker 1", "planner", "worker 2", "planner", "planner"]
 
 
-def test_a_trace_with_no_times_is_drawn_in_order():
+def test_a_trace_with_no_times_still_shows_each_call():
     fragment = timeline(analyse(planner_trace(timed=False)))
-    lefts = [left for left, _ in marks(fragment, "run") + marks(fragment, "gate_return")]
+    calls = marks(fragment, "model(?: wasted)?")
     assert "no times recorded" in fragment
-    assert 0 < lefts[0] < lefts[-1] < 100
+    assert len(set(calls)) == 6
+    assert all(0 < left < left + width <= 100.01 for left, width in calls)
 
 
 def test_a_long_trace_is_cut_and_says_so():

@@ -82,7 +82,7 @@ def test_a_win_that_rests_on_unfair_pairs_is_no_win(tmp_path):
     result = report(write_run(tmp_path, records))
     assert result.summary["comparisons"][0]["success"]["p"] < 0.05
     assert result.summary["comparisons"][0]["winner"] is None
-    assert "Without the 4 unfair pairs it is 0 to 4 (p = 0.12), so nobody wins." in result.verdict[1]
+    assert "Without the 4 unfair pairs it is 0 against 4 (p = 0.12), so nobody wins." in result.verdict[1]
 
 
 def test_leaving_out_unfair_pairs_cannot_flatter_an_arm(tmp_path):
