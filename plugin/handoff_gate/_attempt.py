@@ -78,15 +78,19 @@ class Attempt:
         return self.calls[: [call["id"] for call in self.calls].index(self.call["id"])]
 
     @property
-    def planners_calls(self) -> set[str | None]:
-        asked = (message.tool_calls for message in self.messages if isinstance(message, AIMessage))
-        return {call["id"] for calls in asked for call in calls}
+    def known(self) -> set[str]:
+        """The ids of the planner's messages. A worker may be given them, and they are not its work."""
+        return {message.id for message in self.messages if message.id}
 
     def answer_in(self, output: Output) -> BaseMessage:
-        return answer_in(output, self.call, {message.id for message in self.messages})
+        return answer_in(output, self.call, self.known)
 
     def decide(self, reason: Reason, **details: Any) -> Entry:
-        self.entry = Entry(
+        self.entry = self._entry(reason, **details)
+        return self.entry
+
+    def _entry(self, reason: Reason, **details: Any) -> Entry:
+        return Entry(
             tool=self.call["name"],
             step=self.step,
             reason=reason,
@@ -94,7 +98,6 @@ class Attempt:
             follow_up=self.follow_up,
             **details,
         )
-        return self.entry
 
     def answer(self, reason: Reason, content: Content) -> BaseMessage:
         """The gate's own answer, in place of a worker's."""
@@ -117,7 +120,8 @@ class Attempt:
             raise
         except BaseException as error:
             stop: Reason = "raised" if isinstance(error, Exception) else "cancelled"
-            await self._report(self.call, self.decide(stop if self.started else "gate_error"))
+            # Not `decide`: a worker in a thread is still running, and will decide for itself.
+            await self._report(self.call, self._entry(stop if self.started else "gate_error"))
             raise
         if self.is_twin:
             return output

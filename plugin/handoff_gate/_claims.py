@@ -10,6 +10,7 @@ from typing import Any, Literal, Protocol, TypeVar
 from uuid import uuid4
 
 from handoff_gate._mode import Mode
+from handoff_gate._record import Record
 
 T = TypeVar("T")
 Status = Literal["mine", "busy", "done", "unknown"]
@@ -79,6 +80,7 @@ class RunMemory:
     """What this process knows of a run and no checkpoint may hold yet. The store when there is no ledger."""
 
     writes: dict[str, dict[str, Any]] = field(default_factory=dict)
+    jobs_done: set[str] = field(default_factory=set)
     users: int = 0
     _keys: dict[str, tuple[Status, Any]] = field(default_factory=dict)
     _lock: threading.Lock = field(default_factory=threading.Lock)
@@ -101,7 +103,7 @@ class RunMemory:
 
     @property
     def is_empty(self) -> bool:
-        return not (self._keys or self.writes)
+        return not (self._keys or self.writes or self.jobs_done)
 
 
 class Memory:
@@ -135,7 +137,11 @@ class Memory:
         run = self._runs.get(run_id)
         return dict(run.writes) if run else {}
 
-    def forget(self, run_id: str) -> None:
+    def forget(self, record: Record) -> None:
+        """Drops the run if its record says as much. A worker that outlived a timeout is known only here."""
         with self._lock:
-            if run_id in self._runs and not self._runs[run_id].users:
-                del self._runs[run_id]
+            if (run := self._runs.get(record.id)) is None or run.users:
+                return
+            recorded = {entry.job for entry in record.attempts.values() if entry.succeeded}
+            if run.jobs_done <= recorded and run.writes.keys() <= record.writes.keys():
+                del self._runs[record.id]

@@ -212,7 +212,7 @@ class HandoffGate(RecordingGuard):
             response = ModelResponse([AIMessage(ending, name=name)])
         else:
             response = await handler(self._offering(request, record, answers))
-        self._launcher.memory.forget(record.id)
+        self._launcher.memory.forget(record)
 
         for call, entry, _ in late:
             await emit(event_for(call, entry), self._listeners, get_config(), mode)

@@ -44,7 +44,8 @@ def settle_handoffs(record: Record, tools: Collection[str], messages: History, a
         work = _work_after(entry, messages)
         said = [m for m in work if m.text.strip() and not (m.name or "").startswith(_TOOL_PREFIX)]
         by_agent = [m for m in said if entry.handoff and m.name == entry.handoff["agent"]]
-        if answer := next(reversed(by_agent or said), None):
+        if work:
+            answer = (by_agent or said or [AIMessage(entry.content)])[-1]
             call = ToolCall(name=entry.tool, args=json_object(entry.goal) or {}, id=key.partition("/")[2])
             used = dict.fromkeys(name for name in tools_answered(work) if not name.startswith(_TOOL_PREFIX))
             reason = judge(answer, call, accept, tuple(used))

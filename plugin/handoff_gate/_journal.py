@@ -21,9 +21,10 @@ class Journal:
     claims: Claims
     done: dict[str, dict[str, Any]]
     """The run's completed writes, by slot."""
-    planners_calls: Collection[str | None]
+    known: Collection[str]
+    """The ids of the planner's messages."""
     depth: int
-    _taken: dict[str, str | None] = field(default_factory=dict)
+    _taken: dict[str, str] = field(default_factory=dict)
     _lock: threading.Lock = field(default_factory=threading.Lock)
 
     @contextmanager
@@ -34,12 +35,12 @@ class Journal:
         finally:
             _journal.reset(token)
 
-    def take_slot(self, write: str, call_id: str, made: Collection[str], siblings: Collection[str]) -> str:
-        """The slot for a write.
+    def take_slot(self, write: str, call: str, made: Collection[str], siblings: Collection[str]) -> str:
+        """The slot for a write. Calls are named by their `attempt_key`.
 
         Args:
             write: What is written.
-            call_id: The call that writes it.
+            call: The call that writes it.
             made: The calls with which the worker's history shows that it has written the same.
             siblings: The other calls in the same message, which may have been done before a pause.
         """
@@ -49,9 +50,9 @@ class Journal:
             slot = next(
                 slot
                 for slot in slots
-                if slot not in self._taken and self.done.get(slot, {}).get("call_id") not in siblings
+                if slot not in self._taken and self.done.get(slot, {}).get("call") not in siblings
             )
-            self._taken[slot] = call_id
+            self._taken[slot] = call
             return slot
 
     def give_back(self, slot: str) -> None:

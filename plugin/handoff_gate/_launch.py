@@ -55,6 +55,7 @@ class Launcher:
                     output, entry = await self._work(attempt, proceed, call)
                 attempt.record.writes.update(memory.writes)
                 if entry.reason == "succeeded":
+                    memory.jobs_done.add(attempt.job)
                     claim.status = "done"
                     claim.value = {"call_id": call["id"], "entry": dict(vars(entry)), "output": output}
                 return output
@@ -66,10 +67,10 @@ class Launcher:
         if self.ledger:
             claims = Claims(self.ledger, as_json([self.thread(), record.turn or record.id, depth]))
         memory.writes.update(record.writes)
-        return Journal(claims, memory.writes, attempt.planners_calls, depth)
+        return Journal(claims, memory.writes, attempt.known, depth)
 
     async def _work(self, attempt: Attempt, proceed: Proceed, call: ToolCall) -> tuple[Output, Entry]:
-        watcher = ToolWatcher(call, attempt.planners_calls)
+        watcher = ToolWatcher(call, attempt.known)
         for companion in reversed(attempt.deferred):
             proceed = partial(companion, attempt, proceed)
         try:

@@ -85,7 +85,7 @@ class SqlStore:
                 ended = self._renewals[owner] = threading.Event()
                 threading.Thread(target=self._renew, args=(key, owner, ended), daemon=True).start()
                 return "mine", None
-            encoding, result, has_run_out = execute(_READ, _digest(key)).fetchone() or (None, None, False)
+            encoding, result, has_run_out = execute(_READ, _digest(key)).fetchone() or ("", None, False)
         if result is not None:
             return "done", self._serializer.loads_typed((encoding, bytes(result)))
         return "unknown" if has_run_out and not take_over else "busy", None

@@ -33,13 +33,13 @@ def messages_in(output: Output) -> list[BaseMessage]:
     return found
 
 
-def answer_in(output: Output, call: ToolCall, known: Collection[str | None] = ()) -> BaseMessage:
+def answer_in(output: Output, call: ToolCall, known: Collection[str] = ()) -> BaseMessage:
     """The worker's answer: its reply to the call, or else its last new message, or else its update."""
     messages = messages_in(output)
     for message in reversed(messages):
         if _answers(message, call):
             return message
-    if new := [message for message in messages if message.id is None or message.id not in known]:
+    if new := [message for message in messages if message.id not in known]:
         return new[-1]
     update = {key: value for part in parts(output) for key, value in without_messages(part).items()}
     return AIMessage(as_json(update))

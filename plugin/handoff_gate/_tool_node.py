@@ -61,7 +61,7 @@ class GuardedToolNode(ToolNode):
         with _unwrapping():
             if not spawns:
                 return run(input, config, **kwargs)
-            futures = [task(name=call["name"])(spawn)(call) for call in spawns]
+            futures = [_as_task(spawn, call) for call in spawns]
             try:
                 rest = [run(others, config, **kwargs)] if others else []
             finally:
@@ -79,7 +79,7 @@ class GuardedToolNode(ToolNode):
         with _unwrapping():
             if not spawns:
                 return await run(input, config, **kwargs)
-            futures = [task(name=call["name"])(spawn)(call) for call in spawns]
+            futures = [_as_task(spawn, call) for call in spawns]
             rest = [run(others, config, **kwargs)] if others else []
             outputs = await asyncio.gather(*futures, *rest, return_exceptions=True)
             for output in outputs:
@@ -120,6 +120,11 @@ def _unwrapping() -> Iterator[None]:
     except _Unhandled as carrier:
         error = carrier.args[0]
         raise error from error.__cause__
+
+
+def _as_task(spawn: Callable[[ToolCall], Any], call: ToolCall) -> Any:
+    decorate: Any = task(name=call["name"])
+    return decorate(spawn)(call)
 
 
 def _alone(call: ToolCall, state: Any) -> ToolCallWithContext:

@@ -39,9 +39,9 @@ used_tools = UsedTools()
 class ToolWatcher(BaseCallbackHandler):
     run_inline = True
 
-    def __init__(self, spawn: ToolCall, planners_calls: Collection[str | None]) -> None:
+    def __init__(self, spawn: ToolCall, known: Collection[str]) -> None:
         self._spawn = spawn
-        self._planners_calls = planners_calls
+        self._known = known
         self._names: dict[str, None] = {}
 
     @property
@@ -63,12 +63,12 @@ class ToolWatcher(BaseCallbackHandler):
     def on_chain_end(self, outputs: Any, **details: Any) -> None:
         """A resumed worker called some tools before its pause. Only its history still shows them."""
         if isinstance(outputs, Mapping) and isinstance(messages := outputs.get("messages"), list):
-            self._names.update(dict.fromkeys(tools_answered(messages, self._planners_calls)))
+            self._names.update(dict.fromkeys(tools_answered(messages, self._known)))
 
 
-def tools_answered(messages: Iterable[object], leaving_out: Collection[str | None] = ()) -> Iterator[str]:
+def tools_answered(messages: Iterable[object], leaving_out: Collection[str] = ()) -> Iterator[str]:
     for answer in (message for message in messages if isinstance(message, ToolMessage)):
-        if answer.status != "error" and answer.tool_call_id not in leaving_out:
+        if answer.status != "error" and answer.id not in leaving_out:
             yield answer.name or ""
 
 

@@ -2,7 +2,8 @@
 
 import hashlib
 import json
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Iterator
+from functools import partial
 
 from langchain.agents.middleware import ToolCallRequest
 from langchain_core.messages import AIMessage, ToolCall, ToolMessage
@@ -14,8 +15,11 @@ from handoff_gate._guard import Guard, ToolHandler
 from handoff_gate._journal import Journal, current_journal
 from handoff_gate._mode import Mode
 from handoff_gate._outputs import Output, answer_in
+from handoff_gate._record import attempt_key
 from handoff_gate._results import judge
 from handoff_gate._runs import History, history
+
+_UNKNOWN = {"unknown": True}
 
 
 class WriteOnce(Guard):
@@ -49,54 +53,36 @@ class WriteOnce(Guard):
                 f"WriteOnce on {call['name']!r} ran outside a HandoffGate, which gives it the run. "
                 "Launch this worker from a gated tool or from gate.node()."
             )
-        slot = self._slot(journal, call, history(request.state))
-        is_done = False
+        own, slot = self._slot(journal, call, history(request.state))
+        output = None
         try:
-            output, is_done = await self._write(journal, slot, request, handler, mode)
-            return output
+            if slot not in journal.done:
+                output = await _write(journal, slot, own, partial(handler, request), call, mode)
         finally:
-            if not is_done:
+            if "content" not in journal.done.get(slot, ()):
                 journal.give_back(slot)
+        if output is not None:
+            return output
+        if "content" not in journal.done[slot]:
+            return reply(call, "outcome_unknown", _wording.WRITE_UNKNOWN)
+        return reply(call, "duplicate", _wording.already_written(journal.done[slot]["content"]))
 
-    async def _write(
-        self, journal: Journal, slot: str, request: ToolCallRequest, handler: ToolHandler, mode: Mode
-    ) -> tuple[Output, bool]:
-        call = request.tool_call
-        if slot not in journal.done:
-            async with journal.claims.hold(slot, mode) as claim:
-                if claim.status == "unknown":
-                    journal.done[slot] = {"unknown": True}
-                elif claim.status == "done":
-                    journal.done[slot] = claim.value
-                else:
-                    try:
-                        output = await handler(request)
-                    except BaseException as error:
-                        if not isinstance(error, Exception):  # cut off, with the request perhaps on its way
-                            claim.status, journal.done[slot] = "unknown", {"unknown": True}
-                        raise
-                    answer = answer_in(output, call)
-                    if judge(answer, call) != "succeeded":
-                        return output, False
-                    claim.status = "done"
-                    claim.value = journal.done[slot] = {"call_id": call["id"], "content": answer.content}
-                    return output, True
-        if "unknown" in journal.done[slot]:
-            return reply(call, "outcome_unknown", _wording.WRITE_UNKNOWN), False
-        return reply(call, "duplicate", _wording.already_written(journal.done[slot]["content"])), True
-
-    def _slot(self, journal: Journal, call: ToolCall, messages: History) -> str:
+    def _slot(self, journal: Journal, call: ToolCall, messages: History) -> tuple[str, str]:
+        """The call's key, and the slot that it writes."""
         write = self._identity(call)
         made = [
-            earlier["id"] or ""
-            for earlier, answer in _answered_calls(messages)
+            key
+            for key, earlier, answer in _answered_calls(messages)
             if earlier["name"] == call["name"]
-            and earlier["id"] not in journal.planners_calls
+            and answer.id not in journal.known
             and self._identity(earlier) == write
             and judge(answer, earlier) == "succeeded"
         ]
-        siblings = [each["id"] or "" for each in last_request(messages, call)[1] if each["id"] != call["id"]]
-        return journal.take_slot(write, call["id"] or "", made, siblings)
+        asked, calls = last_request(messages, call)
+        step = (asked and asked[-1].id) or ""
+        own = attempt_key(step, call["id"])
+        siblings = {attempt_key(step, each["id"]) for each in calls} - {own}
+        return own, journal.take_slot(write, own, made, siblings)
 
     def _identity(self, call: ToolCall) -> str:
         try:
@@ -105,6 +91,27 @@ class WriteOnce(Guard):
             key = call["args"]
         text = json.dumps(_canonical(key), sort_keys=True, default=str)
         return f"{call['name']}:{hashlib.sha256(text.encode()).hexdigest()[:32]}"
+
+
+async def _write(
+    journal: Journal, slot: str, key: str, send: Callable[[], Awaitable[Output]], call: ToolCall, mode: Mode
+) -> Output | None:
+    """Sends the write and gives its output, or gives None and notes what an earlier worker left."""
+    async with journal.claims.hold(slot, mode) as claim:
+        if claim.status != "mine":
+            journal.done[slot] = claim.value or _UNKNOWN
+            return None
+        try:
+            output = await send()
+        except Exception:
+            raise
+        except BaseException:  # cut off, with the request perhaps on its way
+            claim.status, journal.done[slot] = "unknown", _UNKNOWN
+            raise
+        if judge(answer := answer_in(output, call), call) == "succeeded":
+            claim.status = "done"
+            claim.value = journal.done[slot] = {"call": key, "content": answer.content}
+        return output
 
 
 def _canonical(value: object) -> object:
@@ -118,12 +125,10 @@ def _canonical(value: object) -> object:
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
-def _answered_calls(messages: History) -> list[tuple[ToolCall, ToolMessage]]:
-    asked: dict[str | None, ToolCall] = {}
-    pairs = []
+def _answered_calls(messages: History) -> Iterator[tuple[str, ToolCall, ToolMessage]]:
+    asked: dict[str | None, tuple[str, ToolCall]] = {}
     for message in messages:
         if isinstance(message, AIMessage):
-            asked.update({call["id"]: call for call in message.tool_calls})
+            asked |= {c["id"]: (attempt_key(message.id or "", c["id"]), c) for c in message.tool_calls}
         elif isinstance(message, ToolMessage) and message.tool_call_id in asked:
-            pairs.append((asked[message.tool_call_id], message))
-    return pairs
+            yield *asked[message.tool_call_id], message

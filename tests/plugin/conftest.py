@@ -1,6 +1,6 @@
 import pytest
 
-from tests.plugin import kit
+from tests.plugin import kit, postgres
 
 
 @pytest.fixture(params=[kit.run_sync, kit.run_async], ids=["sync", "async"])
@@ -21,3 +21,17 @@ def bank():
 @pytest.fixture
 def events():
     return kit.Events()
+
+
+@pytest.fixture(scope="session")
+def new_database():
+    with postgres.server() as new:
+        yield new
+
+
+@pytest.fixture(params=["sqlite", pytest.param("postgresql", marks=pytest.mark.full)])
+def url(request, tmp_path):
+    """An empty ledger."""
+    if request.param == "sqlite":
+        return f"sqlite:///{tmp_path}/new folder/ledger?.db"
+    return request.getfixturevalue("new_database")()

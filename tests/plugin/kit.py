@@ -9,6 +9,7 @@ from typing import Any
 from uuid import uuid4
 
 from langchain.agents import create_agent
+from langchain.agents.middleware import ToolRetryMiddleware
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 from langchain_core.outputs import ChatGeneration, ChatResult
@@ -182,3 +183,19 @@ def run_async(app, given="Pay Alice.", config=None, **options):
 
 def answers(result):
     return [message for message in result["messages"] if isinstance(message, ToolMessage)]
+
+
+def delegating_to(worker):
+    def work(goal: str):
+        return worker.invoke(ask(goal))["messages"][-1].text
+
+    async def awork(goal: str):
+        return (await worker.ainvoke(ask(goal)))["messages"][-1].text
+
+    spawn = both_ways(work, "launch")
+    spawn.coroutine = awork
+    return spawn
+
+
+def errors_as_messages():
+    return ToolRetryMiddleware(max_retries=0, on_failure="continue")

@@ -83,7 +83,7 @@ def test_a_malformed_list_is_left_to_the_tools_schema(run, bank, spawn, events):
     assert events.reasons == ["invalid_call"]
 
 
-@pytest.mark.parametrize("order", itertools.permutations(range(3)), ids=str)
+@pytest.mark.parametrize("order", list(itertools.permutations(range(3))), ids=str)
 def test_gate_cap_and_soft_drop_agree_in_any_order(run, bank, spawn, events, order):
     bank.outcomes = [FAILED]
     guards = [HandoffGate("launch", on_event=events), WorkerCap("launch"), soft_drop(on_event=events)]

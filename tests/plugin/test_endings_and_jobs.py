@@ -1,0 +1,123 @@
+import pytest
+
+from handoff_gate import HandoffGate
+from tests.plugin.kit import agent, answers, ask, call, check_history, each_turn, forever, launch, says
+
+FAILED = '{"status": "failed"}'
+
+
+@pytest.mark.parametrize("step", [launch(), [launch(), launch()]], ids=["in turn", "in parallel"])
+def test_a_planner_that_never_stops_ends_with_the_result(run, bank, step):
+    model = forever(step)
+    result = run(agent(model, [bank.launch], HandoffGate("launch"), name="planner"))
+    assert (result["messages"][-1].text, result["messages"][-1].name) == ("receipt 1", "planner")
+    assert len(model.prompts) == 1 + 3
+    check_history(result["messages"])
+
+
+def test_a_planner_whose_workers_never_succeed_ends_with_the_last_failure(run, bank):
+    bank.outcomes = [FAILED, '{"status": "error"}']
+    model = forever(launch())
+    result = run(agent(model, [bank.launch], HandoffGate("launch", max_failures=2, max_replays=1)))
+    assert result["messages"][-1].text == '{"status": "error"}'
+    assert (bank.started, len(model.prompts)) == (2, 3)
+
+
+def test_max_replays_none_lets_the_planner_go_on(bank):
+    app = agent(
+        says(*[launch()] * 6), [bank.launch], HandoffGate("launch", max_replays=None), checkpointer=False
+    )
+    assert app.invoke(ask())["messages"][-1].text == "done"
+
+
+def test_finish_makes_no_model_call_after_the_success(run, bank):
+    bank.outcomes = [FAILED]
+    model = forever([launch(), launch()])
+    app = agent(model, [bank.launch], HandoffGate("launch", after_success="finish"))
+    result = run(app)
+    assert result["messages"][-1].text == "receipt 1"
+    assert len(model.prompts) == 2
+    assert run(app)["messages"][-1].text == "receipt 2"
+
+
+def test_withdraw_hides_the_tool_for_the_rest_of_the_run_and_still_blocks_it(run, bank):
+    model = each_turn(launch(), launch())
+    app = agent(model, [bank.launch], HandoffGate("launch", after_success="withdraw"))
+    run(app)
+    run(app)
+    assert ["launch" in tools for tools in model.offered] == [True, False, False] * 2
+    assert len(bank.paid) == 2
+
+
+def test_the_gate_adds_one_step_to_a_run_and_none_to_a_model_call(bank):
+    def steps(*guards):
+        app = agent(says(*[launch()] * 3), [bank.launch], *guards, checkpointer=False)
+        return len(list(app.stream(ask(), stream_mode="updates")))
+
+    assert steps(HandoffGate("launch")) == steps() + 1
+
+
+def by_first_word(call):
+    return call["args"]["goal"].split()[0]
+
+
+def test_each_job_has_its_own_gate(run, build, bank, events):
+    model = says([launch("research x"), launch("write y"), launch("write z")], launch("research more"))
+    result = run(build(model, [bank.launch], HandoffGate("launch", job=by_first_word, on_event=events)))
+    assert sorted(bank.paid) == ["research x", "write y"]
+    assert "research x" in answers(result)[-1].text
+    assert sorted((event.job, event.kind) for event in events) == [
+        (job, kind) for job in ("research", "write") for kind in ("launch", "return")
+    ]
+
+
+def test_arguments_that_name_no_job_are_refused_and_the_rest_go_on(run, build, bank, events):
+    gate = HandoffGate("launch", job=by_first_word, on_event=events)
+    run(build(says([call("launch"), launch()]), [bank.launch], gate))
+    assert bank.paid == ["pay Alice"]
+    assert sorted(events.reasons) == ["invalid_call", "succeeded"]
+
+
+def test_a_declared_follow_up_runs_until_the_allowance_is_spent(run, bank, events):
+    bob = launch("pay Bob", follow_up="Bob")
+    model = says(
+        launch(), launch(), bob, launch("pay Bob!", follow_up=" bob"), launch("pay Cy", follow_up="Cy")
+    )
+    result = run(agent(model, [bank.launch], HandoffGate("launch", follow_ups=1, on_event=events)))
+
+    assert bank.paid == ["pay Alice", "pay Bob"]
+    assert [event.job for event in events] == [None, None, "bob", "bob", None]
+    _, offer, _, again, spent = answers(result)
+    assert "`follow_up`" in offer.text
+    assert "receipt 2" in again.text
+    assert "that was not done" in spent.text
+    schema = model.offered[0]["launch"]["parameters"]
+    assert (list(schema["properties"]), schema["required"]) == (["goal", "follow_up"], ["goal"])
+    assert "follow_up" not in bank.launch.args
+
+
+@pytest.mark.parametrize(
+    ("steps", "paid"),
+    [
+        ([launch("a", follow_up="x"), launch("b"), launch("c", follow_up="x")], ["a"]),
+        ([launch("a"), launch("b", follow_up="none"), launch("c", follow_up=None)], ["a"]),
+        ([[launch("a"), launch("b", follow_up="x"), launch("c", follow_up="y")]], ["a", "b"]),
+    ],
+    ids=["named on the first call", "filled with nothing", "in one message"],
+)
+def test_a_follow_up_name_opens_no_extra_job(run, bank, steps, paid):
+    run(agent(says(*steps), [bank.launch], HandoffGate("launch", follow_ups=1)))
+    assert sorted(bank.paid) == paid
+
+
+def test_a_retry_declared_as_a_follow_up_is_the_same_job(run, bank):
+    bank.outcomes = [FAILED]
+    model = says(launch(), launch("retry", follow_up="retry"), launch())
+    run(agent(model, [bank.launch], HandoffGate("launch", follow_ups=1)))
+    assert bank.paid == ["retry"]
+
+
+def test_withdraw_waits_for_the_last_follow_up(run, bank):
+    model = says(launch(), launch("pay Bob", follow_up="Bob"))
+    run(agent(model, [bank.launch], HandoffGate("launch", follow_ups=1, after_success="withdraw")))
+    assert ["launch" in tools for tools in model.offered] == [True, True, False]

@@ -1,0 +1,239 @@
+import asyncio
+import threading
+
+import pytest
+from langchain.agents import create_agent
+from langchain.agents.middleware import after_agent, wrap_tool_call
+from langchain_core.messages import ToolMessage
+from langchain_core.tools import ToolException, tool
+from langgraph.types import Command, interrupt
+
+from handoff_gate import HandoffGate, WorkerResult, used_tools
+from handoff_gate._results import judge
+from tests.plugin.kit import (
+    agent,
+    answers,
+    ask,
+    both_ways,
+    call,
+    delegating_to,
+    errors_as_messages,
+    graph,
+    launch,
+    says,
+    thread,
+)
+
+FAILED = '{"status": "failed", "why": "no funds"}'
+
+
+@pytest.mark.parametrize("failure", [ToolException("declined"), FAILED], ids=["error status", "JSON status"])
+def test_after_a_failure_the_retry_runs_once(run, build, bank, events, failure):
+    bank.outcomes = [failure]
+    worker = bank.launch
+    worker.handle_tool_error = True
+    run(build(says(launch(), launch("retry"), launch()), [worker], HandoffGate("launch", on_event=events)))
+    assert bank.paid == ["retry"]
+    assert events.reasons == ["failed", "succeeded", "duplicate"]
+
+
+def test_an_exception_passes_through_and_a_resume_retries_once(run, build, bank, events):
+    bank.outcomes = [ConnectionError("bank down")]
+    app = build(says([launch(), launch()], launch()), [bank.launch], HandoffGate("launch", on_event=events))
+    with pytest.raises(ConnectionError, match="bank down"):
+        run(app)
+    run(app, None)
+    assert bank.paid == ["pay Alice"]
+    assert events.reasons == ["raised", "succeeded", "duplicate", "duplicate"]
+
+
+@pytest.mark.parametrize("order", [1, -1], ids=["gate outside", "gate inside"])
+def test_an_exception_made_into_a_message_counts_and_leaves_no_call_open(run, bank, events, order):
+    bank.outcomes = [ConnectionError(), ConnectionError()]
+    gate = HandoffGate("launch", max_failures=2, on_event=events)
+    model = says([launch(), launch()], launch(), launch())
+    run(agent(model, [bank.launch], *[gate, errors_as_messages()][::order]))
+    assert bank.started == 2
+    assert events.kinds == {"launch": 2, "refusal": 2}
+    assert events.reasons[-1] == "too_many_failures"
+
+
+def test_a_tool_node_handles_the_errors_that_it_was_told_to_and_no_others(run, bank):
+    bank.outcomes = [ValueError("handled"), KeyError("not handled")]
+    model = says([launch(), launch()], [launch(), launch()])
+    app = graph(model, [bank.launch], HandoffGate("launch"), handle_tool_errors=(ValueError,))
+    with pytest.raises(KeyError):
+        run(app)
+    run(app, None)
+    assert bank.paid == ["pay Alice"]
+
+
+def test_a_siblings_exception_does_not_run_a_finished_worker_again(run, build, bank):
+    has_paid, errors = threading.Event(), [ConnectionError()]
+
+    @tool
+    def flaky():
+        """Fails once, after the worker has paid."""
+        has_paid.wait(60)
+        if errors:
+            raise errors.pop()
+        return "ok"
+
+    @tool("launch")
+    def worker(goal: str):
+        """Pays."""
+        receipt = bank.work(goal)
+        has_paid.set()
+        return receipt
+
+    app = build(says([launch(), call("flaky")]), [worker, flaky], HandoffGate("launch"))
+    with pytest.raises(ConnectionError):
+        run(app)
+    assert "receipt 1" in [answer.text for answer in answers(run(app, None))]
+    assert bank.paid == ["pay Alice"]
+
+
+async def test_a_cancelled_call_leaves_no_lock(build, bank, events):
+    has_started = asyncio.Event()
+
+    @tool("launch")
+    async def worker(goal: str):
+        """Hangs the first time."""
+        if not has_started.is_set():
+            has_started.set()
+            await asyncio.Event().wait()
+        return bank.work(goal)
+
+    app = build(says([launch(), launch()], launch()), [worker], HandoffGate("launch", on_event=events))
+    first = asyncio.create_task(app.ainvoke(ask(), thread()))
+    await has_started.wait()
+    first.cancel()
+    with pytest.raises(asyncio.CancelledError):
+        await first
+    await app.ainvoke(None, thread())
+    assert bank.paid == ["pay Alice"]
+    assert events.reasons == ["cancelled", "succeeded", "duplicate", "duplicate"]
+
+
+def test_ctrl_c_leaves_no_lock(build, bank):
+    bank.outcomes = [KeyboardInterrupt()]
+    app = build(says(launch(), launch()), [bank.launch], HandoffGate("launch"))
+    with pytest.raises(KeyboardInterrupt):
+        app.invoke(ask(), thread())
+    app.invoke(None, thread())
+    assert bank.paid == ["pay Alice"]
+
+
+async def test_a_thread_that_outlives_its_timeout_is_not_run_again(bank, events):
+    has_started, may_end = threading.Event(), threading.Event()
+
+    @tool("launch")
+    def worker(goal: str):
+        """A synchronous worker, which no cancellation can stop."""
+        has_started.set()
+        may_end.wait(60)
+        return bank.work(goal)
+
+    @wrap_tool_call
+    async def give_up_once(request, handler):
+        if has_started.is_set():
+            return await handler(request)
+        work = asyncio.create_task(handler(request))
+        await asyncio.to_thread(has_started.wait)
+        work.cancel()
+        await asyncio.wait([work])
+        may_end.set()
+        return ToolMessage("timed out", tool_call_id=request.tool_call["id"], status="error")
+
+    app = agent(says(launch(), launch()), [worker], give_up_once, HandoffGate("launch", on_event=events))
+    result = await app.ainvoke(ask(), thread())
+    assert bank.paid == ["pay Alice"]
+    assert "receipt 1" in answers(result)[-1].text
+    assert events.reasons == ["cancelled", "recovered"]
+
+
+def test_a_twin_of_a_failed_call_does_not_run_and_is_told_why(run, build, bank):
+    bank.outcomes = [FAILED]
+    result = run(build(says([launch(), launch()]), [bank.launch], HandoffGate("launch")))
+    assert bank.started == 1
+    assert [answer.status for answer in answers(result) if "did not succeed" in answer.text] == ["error"]
+
+
+def test_after_three_failures_the_planner_is_told_to_report(run, build, bank):
+    bank.outcomes = [FAILED] * 3
+    result = run(build(says(*[launch()] * 3, [launch(), launch()]), [bank.launch], HandoffGate("launch")))
+    assert bank.started == 3
+    for refusal in answers(result)[-2:]:
+        assert refusal.status == "error"
+        assert "no funds" in refusal.text
+        assert "Report the failure" in refusal.text
+
+
+@pytest.mark.parametrize(
+    ("content", "reason"),
+    [
+        ('{"status": "error"}', "failed"),
+        ('\n {"status": " Partial"}', "failed"),
+        ([{"type": "text", "text": '{"status": "timeout"}'}], "failed"),
+        ("Sorry, need more steps to process this request.", "failed"),
+        ('{"status": "cancelled"}', "succeeded"),  # the job may have been to cancel something
+        ('{"status": ["failed"]}', "succeeded"),
+        ('{"error": "x", "result": {"status": "failed"}}', "succeeded"),
+        ('[{"status": "failed"}]', "succeeded"),
+        ('{"status": "failed"', "succeeded"),
+        pytest.param('{"a":' * 100_000, "succeeded", id="deep"),
+        ("Error: it failed", "succeeded"),
+        ("Paid. Model call limits exceeded: no.", "succeeded"),
+        ("", "succeeded"),
+    ],
+)
+def test_anything_off_the_list_is_a_success(content, reason):
+    assert judge(ToolMessage(content, tool_call_id="1"), launch()) == reason
+
+
+def test_a_rejected_result_is_a_failure_that_the_planner_can_see(run, build, bank):
+    bank.outcomes = ["All taken care of."]
+    gate = HandoffGate("launch", accept=lambda result: "receipt" in result.text)
+    rejected, *_ = answers(run(build(says(launch(), launch("retry"), launch()), [bank.launch], gate)))
+    assert bank.paid == ["retry"]
+    assert rejected.status == "error"
+    assert "All taken care of." in rejected.text
+
+
+def test_a_check_or_a_listener_that_raises_does_not_open_the_gate(run, bank, caplog):
+    gate = HandoffGate("launch", accept=lambda _: 1 / 0, on_event=lambda _: 1 / 0)
+    run(agent(says(launch(), launch()), [bank.launch], gate))
+    assert len(bank.paid) == 1
+    assert "accept= failed" in caplog.text
+    assert "A listener failed" in caplog.text
+
+
+def test_used_tools_rejects_a_worker_that_did_nothing_or_only_searched(run, build, bank, events):
+    tools = [both_ways(bank.work, "pay"), both_ways(lambda: "found", "search")]
+    steps = says("Paid.", call("search"), "Paid.", call("pay", goal="Alice"), "Paid.")
+    worker = agent(steps, tools, checkpointer=False)
+    gate = HandoffGate("launch", accept=used_tools.ignoring("search"), on_event=events)
+    run(build(says(*[launch()] * 4), [delegating_to(worker)], gate))
+    assert bank.paid == ["Alice"]
+    assert events.reasons == ["rejected", "rejected", "succeeded", "duplicate"]
+
+
+def test_used_tools_remembers_what_a_worker_did_before_its_pause(run, bank, events):
+    confirm = after_agent(lambda *_: interrupt("Seen it?") and None, name="confirm")
+    worker = create_agent(
+        says(call("pay", goal="Alice")), [both_ways(bank.work, "pay")], middleware=[confirm]
+    )
+    gate = HandoffGate("launch", accept=used_tools, on_event=events)
+    app = agent(says(launch(), launch()), [delegating_to(worker)], gate)
+    run(app)
+    run(app, Command(resume="yes"))
+    assert events.reasons == ["succeeded", "duplicate"]
+
+
+def test_used_tools_takes_the_word_of_a_worker_that_is_out_of_sight():
+    def accepts(text):
+        return used_tools(WorkerResult(call=launch(), text=text))
+
+    assert accepts('{"tool_calls": 2}')
+    assert not accepts('{"tool_calls": 0}')
+    assert not accepts("Paid.")

@@ -1,0 +1,61 @@
+import gc
+import subprocess
+import sys
+import tomllib
+import weakref
+import zipfile
+from pathlib import Path
+
+import pytest
+from uv import find_uv_bin
+
+from handoff_gate import HandoffGate
+from handoff_gate._claims import REMEMBERED_RUNS, Memory
+from tests.plugin.kit import agent, answers, each_turn, launch
+
+ROOT = Path(__file__).parents[2]
+
+
+def test_the_slim_package_has_the_version_and_bounds_of_the_whole():
+    whole, slim = (
+        tomllib.loads((p / "pyproject.toml").read_text())["project"] for p in (ROOT, ROOT / "plugin")
+    )
+    assert (slim["version"], slim["requires-python"]) == (whole["version"], whole["requires-python"])
+    assert set(slim["dependencies"]) < set(whole["dependencies"])
+    assert slim["optional-dependencies"]["postgres"] == whole["optional-dependencies"]["postgres"]
+
+
+@pytest.mark.full
+def test_the_slim_wheel_holds_the_gate_alone(tmp_path):
+    subprocess.run([find_uv_bin(), "build", "--quiet", "--out-dir", tmp_path, ROOT / "plugin"], check=True)
+    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+        names = wheel.namelist()
+        assert b"Apache License" in wheel.read(next(name for name in names if name.endswith("LICENSE")))
+    assert {name.split("/")[0] for name in names if ".dist-info" not in name} == {"handoff_gate"}
+    assert "handoff_gate/py.typed" in names
+
+
+@pytest.mark.full
+def test_importing_the_gate_loads_nothing_heavy():
+    code = "import sys, handoff_gate; print(*{'pandas', 'langfuse', 'psycopg'} & set(sys.modules))"
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True, check=True).stdout.strip() == b""
+
+
+def test_a_gate_keeps_nothing_of_a_finished_run(run, bank):
+    app = agent(
+        each_turn(launch(), launch()), [bank.launch], gate := HandoffGate("launch"), checkpointer=False
+    )
+    answer = weakref.ref(answers(run(app))[0])
+    gc.collect()
+    assert answer() is None
+    assert not gate._launcher.memory._runs
+
+
+def test_runs_whose_end_the_gate_cannot_see_are_forgotten_oldest_first():
+    memory = Memory()
+    with memory.using("still running") as running:
+        running.jobs_done.add("")
+        for number in range(2 * REMEMBERED_RUNS):
+            with memory.using(str(number)) as run:
+                run.jobs_done.add("")
+        assert list(memory._runs) == ["still running", *map(str, range(REMEMBERED_RUNS, 2 * REMEMBERED_RUNS))]

@@ -1,0 +1,141 @@
+import asyncio
+
+import pytest
+from langchain.agents import create_agent
+from langchain_core.tools import tool
+from langgraph.types import Command, interrupt
+
+from handoff_gate import GateError, HandoffGate, WriteOnce
+from tests.plugin.kit import (
+    agent,
+    answers,
+    ask,
+    both_ways,
+    call,
+    delegating_to,
+    errors_as_messages,
+    graph,
+    launch,
+    says,
+    thread,
+)
+
+FAILED = '{"status": "failed"}'
+
+
+def pay(to, amount=20, **more):
+    return call("pay", to=to, amount=amount, **more)
+
+
+@pytest.fixture
+def paid():
+    return []
+
+
+@pytest.fixture
+def worker_for(paid):
+    def build(model, *, down=(), guard=None):
+        down = list(down)
+
+        def send(to: str, amount: float, note: str = ""):
+            if to in down:
+                down.remove(to)
+                raise ConnectionError(to)
+            paid.append(to)
+            return f"receipt {len(paid)}"
+
+        tools = [both_ways(send, "pay"), both_ways(lambda: interrupt("ok?"), "confirm")]
+        return delegating_to(create_agent(model, tools, middleware=[guard or WriteOnce("pay")]))
+
+    return build
+
+
+@pytest.mark.parametrize("host", ["gate outside", "gate inside", "ToolNode"])
+def test_a_worker_pays_two_of_three_and_raises_and_the_retry_pays_only_the_third(run, paid, worker_for, host):
+    everyone = [pay("Ann"), pay("Bob"), pay("Cy")]
+    steps = says(*everyone, *everyone, "All paid.")
+    tools, planner, gate = [worker_for(steps, down=["Cy"])], says(*[launch()] * 3), HandoffGate("launch")
+    if host == "ToolNode":
+        app = graph(planner, tools, gate, handle_tool_errors=True)
+    else:
+        app = agent(planner, tools, *[gate, errors_as_messages()][:: 1 if host == "gate outside" else -1])
+    run(app)
+    assert paid == ["Ann", "Bob", "Cy"]
+    told = [answer.text for answer in answers({"messages": steps.prompts[-1]})]
+    assert "not repeated. The result was: receipt 1" in told[0]
+    assert told[2] == "receipt 3"
+    assert not gate._launcher.memory._runs or host == "ToolNode"
+
+
+def test_without_it_the_retry_pays_the_two_again(run, paid, worker_for):
+    everyone = [pay("Ann"), pay("Bob"), pay("Cy")]
+    worker = worker_for(says(*everyone, *everyone), down=["Cy"], guard=WriteOnce("confirm"))
+    run(agent(says(launch(), launch()), [worker], HandoffGate("launch"), errors_as_messages()))
+    assert paid == ["Ann", "Bob", "Ann", "Bob", "Cy"]
+
+
+@pytest.mark.parametrize(
+    "twice", [[pay("Ann"), pay("Ann")], [[pay("Ann"), pay("Ann")]]], ids=["in turn", "at once"]
+)
+def test_equal_writes_in_one_worker_are_separate(run, paid, worker_for, twice):
+    worker = worker_for(says(*twice, FAILED, *twice, pay("Ann"), "Done."))
+    run(agent(says(launch(), launch()), [worker], HandoffGate("launch")))
+    assert paid == ["Ann"] * 3
+
+
+def test_equal_writes_either_side_of_a_pause_are_separate(run, paid, worker_for):
+    app = agent(
+        says(launch()), [worker_for(says(pay("Ann"), call("confirm"), pay("Ann")))], HandoffGate("launch")
+    )
+    run(app)
+    run(app, Command(resume="yes"))
+    assert paid == ["Ann", "Ann"]
+
+
+def test_the_writes_outlive_a_restart_and_not_the_turn(run, paid, worker_for):
+    tools = [worker_for(says(pay("Ann"), FAILED, pay("Ann", 20.0), "Done.", pay("Ann")))]
+    planner = says(launch(), launch(), "done", launch())
+    app = agent(planner, tools, HandoffGate("launch"))
+    run(app, interrupt_after=["tools"])
+    restarted = agent(planner, tools, HandoffGate("launch"), checkpointer=app.checkpointer)
+    run(restarted, None)
+    assert paid == ["Ann"]
+    run(restarted)
+    assert paid == ["Ann", "Ann"]
+
+
+def test_a_key_sees_through_rewording_and_reused_call_ids(run, paid, worker_for):
+    first = [{**pay(to, note="rent"), "id": f"call_{n}"} for n, to in enumerate(["Ann", "Bob"])]
+    again = [{**pay(to, note="the rent"), "id": f"call_{n}"} for n, to in enumerate(["Bob", "Ann", "Cy"])]
+    guard = WriteOnce("pay", key=lambda call: call["args"]["to"])
+    worker = worker_for(says(first, FAILED, call("pay"), again), guard=guard)
+    run(agent(says(launch(), launch()), [worker], HandoffGate("launch")))
+    assert sorted(paid) == ["Ann", "Bob", "Cy"]
+
+
+async def test_a_write_that_was_cut_off_is_not_repeated_and_the_model_is_told(paid):
+    is_sent = asyncio.Event()
+
+    @tool("pay")
+    async def send(to: str, amount: float):
+        """Pays, and hangs."""
+        paid.append(to)
+        is_sent.set()
+        await asyncio.Event().wait()
+
+    steps = says(pay("Ann"), pay("Ann"))
+    worker = delegating_to(create_agent(steps, [send], middleware=[WriteOnce("pay")]))
+    app = agent(says(launch()), [worker], HandoffGate("launch"))
+    first = asyncio.create_task(app.ainvoke(ask(), thread()))
+    await is_sent.wait()
+    first.cancel()
+    await asyncio.wait([first])
+    await app.ainvoke(None, thread())
+    assert paid == ["Ann"]
+    assert ["outcome is unknown" in a.text for a in answers({"messages": steps.prompts[-1]})] == [True] * 2
+
+
+def test_outside_a_gate_it_fails_before_writing(run, paid, worker_for):
+    with pytest.raises(GateError, match="outside a HandoffGate"):
+        run(agent(says(launch()), [worker_for(says(pay("Ann")))]))
+    assert paid == []
