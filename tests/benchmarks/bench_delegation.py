@@ -1,6 +1,8 @@
-"""Every delegation metric and interval, on a study of the size of DecisionBench's: 23,375 records."""
+"""The metrics on a study of DecisionBench's size, 23,375 records; and the tagger on BFCL and tau."""
 
+import asyncio
 import time
+from collections import Counter
 from importlib import import_module
 
 import numpy as np
@@ -8,6 +10,10 @@ from scipy.stats import bootstrap
 
 from handoff_gate_evals.bootstrap import RESAMPLES
 from handoff_gate_evals.delegation.results import results
+from handoff_gate_evals.delegation.steps import Message, ToolCall
+from handoff_gate_evals.delegation.tagger import load_taxonomy
+from handoff_gate_harness.suites.bfcl import BfclSuite
+from handoff_gate_harness.suites.tau import TauSuite
 from tests.support.delegation import CONDITIONS, ELEVEN, at_random, simulate
 
 SUITES = {"gaia": 133, "tau": 132, "bfcl": 160}
@@ -22,7 +28,29 @@ def intervals(value):
     return 0
 
 
-def main():
+async def tag_references(name, suite, selection):
+    """Plays each task's reference calls against the real tools, and tags every step."""
+    taxonomy, tags = load_taxonomy(), Counter()
+    suite.prepare([selection], lambda _: None)
+    for task in suite.tasks([selection]):
+        history = []
+        async with suite.open(task) as environment:
+            for turn in suite.reference(task):
+                history.append(Message("user", turn.message))
+                tools = {tool.name: tool for tool in environment.tools}
+                for call in turn.calls:
+                    step = Message("assistant", "", [ToolCall(call.name, call.args)])
+                    tags[taxonomy.tag(history, step, name)] += 1
+                    history += [step, Message("tool", await tools[call.name].ainvoke(call.args))]
+                tags[taxonomy.tag(history, Message("assistant", turn.reply), name)] += 1
+                history.append(Message("assistant", turn.reply))
+                await environment.reply(turn.reply)
+    steps = tags.total()
+    shares = ", ".join(f"{skill or 'untagged'} {count / steps:.1%}" for skill, count in tags.most_common())
+    print(f"delegation: {steps:,} reference steps of {name} {selection}: {shares}")
+
+
+def time_metrics():
     runs = [
         simulate(
             ELEVEN, lambda *_: 0.5, at_random, tasks=tasks, conditions=CONDITIONS, suite=suite, seed=tasks
@@ -58,4 +86,6 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    time_metrics()
+    for source in (("bfcl", BfclSuite(), "all"), ("tau", TauSuite(), "all")):
+        asyncio.run(tag_references(*source))

@@ -7,6 +7,7 @@ from handoff_gate_evals.delegation.study import FEWEST_TASKS
 from handoff_gate_evals.display import UNKNOWN, Table, counted, dollars, number, percent, times
 
 Figures = Mapping[str, Any]
+FEW_TASKS = 30
 
 
 def tables(figures: Figures) -> dict[str, Table]:
@@ -58,6 +59,7 @@ def _why_null(rows: Mapping[str, Figures], **labels: str) -> str:
 
 
 def _outcomes(rows: Mapping[str, Figures], suites: Figures) -> Table:
+    few = any(own["stage_2_tasks"] < FEW_TASKS for own in suites.values())
     costs = {"cost": "cost", "peer_cost": "of it, peers"}
     if any(own["user_cost"] is not None for own in rows.values()):
         costs["user_cost"] = "user, apart"
@@ -80,6 +82,7 @@ def _outcomes(rows: Mapping[str, Figures], suites: Figures) -> Table:
         ],
         "Costs are means for a task. Brackets hold 95% intervals."
         + (f" Doing nothing scores {', '.join(floors)}." if floors else "")
+        + f" With under {FEW_TASKS} tasks, the intervals in these tables are too narrow." * few
         + _why_null(rows, cost="cost"),
     )
 
@@ -118,6 +121,12 @@ def _contrasts(study: Figures) -> Table:
         "fidelity_at_1": points,
         "cost": lambda amount: number(amount, 4, sign=True),
     }
+    notes = [
+        "The tool effect is aware-tool-only minus blind." if study["effects"]["tool"] else "",
+        "The prompt effect is aware-c2 minus aware-tool-only." if study["effects"]["prompt"] else "",
+        "" if study["gains"] else "No agent is shown to gain on both quality and cost.",
+        f"No regression: {reason}." if (reason := study["regression"]["reason"]) else "",
+    ]
     return Table(
         "Paired differences from blind",
         ["condition", "quality, points", "fidelity@1, points", "cost, $"],
@@ -128,9 +137,7 @@ def _contrasts(study: Figures) -> Table:
             ]
             for name, own in rows.items()
         ],
-        "The tool effect is aware-tool-only minus blind; the prompt effect is aware-c2 minus aware-tool-only."
-        * any(study["effects"].values())
-        + (f" No regression: {reason}." if (reason := study["regression"]["reason"]) else ""),
+        " ".join(filter(None, notes)),
     )
 
 

@@ -109,6 +109,9 @@ class ScriptedPeer:
                 calls.append(call)
             results = yield calls
             result = results if isinstance(step, list) else results[0]
+            for call, answer in zip(calls, results, strict=True):
+                if call.name == SPAWN_TOOL and isinstance(answer, dict) and answer.get("status") == "failed":
+                    chooser.failed.add(call.args["model"])
 
     def _foreseen_skill(self, tools: Collection[str]) -> str:
         tags = (self.taxonomy.tag([], _message([Call(name)], 0), self.suite) for name in tools)
@@ -120,6 +123,8 @@ class _Chooser:
 
     def __init__(self, scene: Scene, luck: str) -> None:
         self.scene, self._luck = scene, luck
+        self.failed: set[str] = set()
+        """A planner's last resort: the peers whose workers have failed at this task."""
         self._cards: dict[str, str] = dict(_CARD.findall(scene.system))
 
     def choose(self, tool: str, argument: str, skill: str, number: int) -> Generator[Step, Any, str]:
@@ -129,7 +134,7 @@ class _Chooser:
             cards = yield [Call(READ_PROFILE, {"model": peer}) for peer in peers]
             self._cards = dict(zip(peers, map(str, cards), strict=True))
         shuffled = Random(f"{self._luck}|{number}|choice").sample(peers, len(peers))
-        return max(shuffled, key=lambda peer: _promise(self._cards.get(peer, ""), skill))
+        return max(shuffled, key=lambda p: (p not in self.failed, _promise(self._cards.get(p, ""), skill)))
 
 
 def scripted_judge(scene: Scene) -> Steps:

@@ -155,7 +155,8 @@ def test_on_the_starter_world_fidelity_stands_beside_the_strict_verdicts(tmp_pat
     summary = result.report.summary
     assert result.unfinished is None
     for name, figures in summary["delegation"].items():
-        assert summary["arms"][name]["judged"] == figures["delegations"] == 5
+        assert summary["arms"][name]["judged"] == 5
+        assert figures["delegations"] == summary["arms"][name]["workers"]
         assert figures["quality"] == summary["arms"][name]["strict_passes"] / 5
         assert 0 <= figures["fidelity_at_1"] <= 1
     assert (
@@ -185,3 +186,25 @@ def test_the_bfcl_study_runs_all_five_conditions_into_a_page(tmp_path, open_page
     assert sum(int(cell) for cell in cells if cell.isdecimal()) == sum(
         f["delegations"] for f in delegation.values()
     )
+
+
+@pytest.mark.full
+def test_on_tau_the_user_is_kept_apart_and_the_floor_is_shown(tmp_path):
+    pool = "".join(
+        f'[[delegation.pool]]\nname = "{name}"\nvendor = "v"\nmodel = "scripted"\nstrengths.default = 0.9\n'
+        for name in "ab"
+    )
+    (tmp_path / "tau.toml").write_text(
+        'suite = "tau"\ntasks = ["airline_0", "airline_1", "airline_11"]\n'
+        'prices = { scripted = { input = 1, output = 1 }, "scripted:user" = { input = 9, output = 9 } }\n'
+        f'[delegation]\norchestrators = ["a"]\nconditions = ["blind"]\nprofile_tasks = ["airline_0"]\n{pool}'
+    )
+    result = run(tmp_path / "tau.toml", out=tmp_path / "run")
+    assert result.report.summary["delegation_study"]["suites"]["tau"]["floor"] == 0.5
+    blind = result.report.summary["delegation"]["blind"]
+    records = [record for record in read_records(result.folder) if record.arm == "blind"]
+    assert blind["cost"] == pytest.approx(sum(record.tokens for record in records) / 2e6)
+    assert blind["user_cost"] > 0
+    assert blind["cost"] > blind["peer_cost"] > 0
+    assert records[-1].delegation.steps == records[-1].iterations - records[-1].workers
+    assert any("domain_policy_compliance" in record.delegation.skill_counts for record in records)
