@@ -78,10 +78,15 @@ def interval_plot(
     return render("interval_plot.html", rows=rows, axis=axis, reference=reference, tick=tick)
 
 
-def bar_plot(rows: Mapping[str, Sequence[float]], series: Sequence[str]) -> Markup:
-    """A stacked bar for each row, with one value for each of up to four `series`."""
+def bar_plot(
+    rows: Mapping[str, Sequence[float]], series: Sequence[str], texts: Mapping[str, str] | None = None
+) -> Markup:
+    """A stacked bar for each row, with one value for each of up to four `series`, and a text beside it."""
     longest = max((sum(values) for values in rows.values()), default=0)
-    return render("bar_plot.html", rows=rows, series=series, longest=longest) if longest else Markup()
+    if not longest:
+        return Markup()
+    texts = texts or {label: " + ".join(map(number, values)) for label, values in rows.items()}
+    return render("bar_plot.html", rows=rows, series=series, longest=longest, texts=texts)
 
 
 def paired_plot(points: Sequence[Point], x_name: str, y_name: str) -> Markup:

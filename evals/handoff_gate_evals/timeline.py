@@ -8,7 +8,7 @@ from typing import Any
 from markupsafe import Markup
 
 from handoff_gate_evals.analysis import Analysis, Generation, Node, Spawn, ToolCall, messages
-from handoff_gate_evals.display import counted, one_line
+from handoff_gate_evals.display import clip, counted, one_line
 from handoff_gate_evals.page import render
 
 MAX_STEPS = 300
@@ -46,13 +46,14 @@ class Step:
     badge: str = ""
     tone: str = ""
     details: dict[str, str] = field(default_factory=dict)
+    preview: str = ""
 
 
 def timeline(analysis: Analysis) -> Markup:
     """A fragment for a page whose style includes `timeline.css`."""
     if not analysis.generations and not analysis.calls:
         return Markup('<p class="note">No model or tool was called.</p>')
-    clock, names = _Clock(analysis.tree.nodes), _worker_names(analysis.spawns)
+    clock, names = _Clock(analysis), _worker_names(analysis.spawns)
     steps = list(_Transcript(analysis, names).steps())
     if (hidden := len(steps) - MAX_STEPS) > 0:
         steps[MAX_STEPS // 2 : -MAX_STEPS // 2] = [
@@ -64,13 +65,15 @@ def timeline(analysis: Analysis) -> Markup:
 class _Clock:
     """Places a span by its times, or by its place in the tree where the trace has none."""
 
-    def __init__(self, nodes: list[Node]) -> None:
+    def __init__(self, analysis: Analysis) -> None:
+        nodes = [each.node for each in analysis.generations] + [call.node for call in analysis.calls]
+        nodes += [node for spawn in analysis.spawns for node in (spawn.node, *spawn.roots)]
         starts = [node.observation.start for node in nodes if node.observation.start is not None]
         ends = [node.observation.end for node in nodes if node.observation.end is not None]
         self.origin = min(starts, default=0)
         seconds = max(starts + ends, default=0) - self.origin
         self.timed = len(starts) == len(nodes) and seconds > 0
-        self.length = seconds if self.timed else len(nodes)
+        self.length = seconds if self.timed else len(analysis.tree.nodes)
         self.label = f"{seconds:,.{2 if seconds < 10 else 0}f} s" if self.timed else "no times recorded"
 
     def mark(self, kind: str, node: Node, title: str) -> Mark:
@@ -177,7 +180,7 @@ class _Transcript:
         spawn = self.spawns.get(call)
         badge, tone = _outcome(spawn) if spawn else ("error", "bad") if call.failed else ("", "")
         details = {"arguments": _clipped(call.args), "result": _clipped(call.result)}
-        yield Step(who, one_line(call.name, 80), depth, badge, tone, details)
+        yield Step(who, one_line(call.name, 80), depth, badge, tone, details, _preview(call.args))
         if spawn:
             yield from self.steps(spawn, depth + 1)
 
@@ -199,6 +202,14 @@ def _said(output: Any, depth: int = 0) -> str:
         key = next((key for key in ("content", "text", "parts", "message", "choices") if key in output), None)
         return _said(output[key], depth + 1) if key else ""
     return output.strip() if isinstance(output, str) else ""
+
+
+def _preview(args: Any) -> str:
+    if not isinstance(args, dict):
+        return one_line(_clipped(args), 160)
+    return one_line(
+        " ".join(f"{name}={clip(messages.as_text(value), 36)}" for name, value in args.items()), 160
+    )
 
 
 def _clipped(value: Any) -> str:

@@ -60,7 +60,9 @@ def ablation(figures: Json) -> Iterator[Table]:
         ("left_out", "Each fix left out", "takes"),
     ):
         effects = {row["fix"]: row[key] for row in fixes if row[key]}
-        notes = [f"Totals {'without → with' if key == 'alone' else 'with → without'} the fix."]
+        notes = [
+            f"Totals {'without → with' if key == 'alone' else 'with → without'} the fix; one figure means no change."
+        ]
         for fix, effect in effects.items():
             if effect[also]:
                 along = "is added to" if key == "alone" else "is measured without"
@@ -73,7 +75,7 @@ def _moved(key: str) -> Callable[[Json], str]:
 
 
 def _arrow(before: int, after: int) -> str:
-    return f"{before:,}→{after:,}"
+    return f"{before:,}" + f"→{after:,}" * (after != before)
 
 
 _EFFECT: Cells = {

@@ -8,7 +8,7 @@ from handoff_gate_evals.comparison.comparison import Comparison
 from handoff_gate_evals.comparison.episodes import Json
 from handoff_gate_evals.comparison.tables import out_of
 from handoff_gate_evals.comparison.verdict import interval
-from handoff_gate_evals.display import TIMES, number, percent, times
+from handoff_gate_evals.display import TIMES, counted, number, percent, times
 from handoff_gate_evals.plots import Axis, Estimate, Point, bar_plot, interval_plot, paired_plot
 from handoff_gate_evals.record import FLOOR_ARM
 
@@ -66,16 +66,17 @@ def paired_tokens(run: Comparison) -> Iterator[tuple[str, Markup]]:
 
 
 def _attempts(run: Comparison) -> Markup:
-    rows = {}
+    rows, texts = {}, {}
     for name in run.source.arms:
         arm = run.arms[name]
         if arm["workers"] is not None and (attempts := arm["spawn_attempts"]):
             duplicates, returns = arm["duplicate_workers"] or 0, arm["gate_returns"] or 0
             rest = max(attempts - arm["workers"] - returns, 0)
             rows[name] = [arm["workers"] - duplicates, returns, rest, duplicates]
+            texts[name] = f"{attempts:,} → {counted(arm['workers'], 'worker')}"
     is_known = all(run.arms[name][key] is not None for name in rows for key in ("gate_returns", "refusals"))
     return bar_plot(
-        rows, ["worker", "gate return", "refused" if is_known else "no worker", "duplicate worker"]
+        rows, ["worker", "gate return", "refused" if is_known else "no worker", "duplicate worker"], texts
     )
 
 

@@ -1,6 +1,7 @@
 """The report as one page."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from handoff_gate_evals.comparison.checks import FAILURE_CLASSES
 from handoff_gate_evals.comparison.comparison import Comparison
 from handoff_gate_evals.comparison.episodes import KEY, Json
 from handoff_gate_evals.comparison.view import View
-from handoff_gate_evals.display import counted
+from handoff_gate_evals.display import Table, counted
 from handoff_gate_evals.errors import InputError
 from handoff_gate_evals.page import render
 from handoff_gate_evals.record import FLOOR_ARM
@@ -44,11 +45,16 @@ def page(view: View) -> str:
         figures=[build(run) for build in (*_FIGURES, tables.roles)],
         paired=list(charts.paired_tokens(run)),
         grid=_grid(run),
-        findings=tables.findings(run),
+        findings=_with_fixes(tables.findings(run)),
         tasks=list(tables.tasks(run, MOST_TASKS, _ARMS_ACROSS)),
         episodes=_episodes(run, traced),
         episodes_note=shown * (len(traced) > MOST_TIMELINES),
     )
+
+
+def _with_fixes(findings: Table) -> Table:
+    rows = [[*row, tables.fix_for(row[0]) or ""] for row in findings.rows]
+    return replace(findings, columns=[*findings.columns, "fix"], rows=rows, prose=[*findings.prose, "fix"])
 
 
 def _grid(run: Comparison) -> Json:

@@ -115,8 +115,9 @@ def fairness(run: Comparison) -> Table:
         for each in run.contrasts
     ]
     names = [check.replace("_", " ") for check in CHECKS]
+    wordy = [name for place, name in enumerate(names, 2) if any(" " in row[place] for row in rows)]
     note = "Pairs in which each check held. A fair pair has tool access and ran unattended."
-    return Table(f"Fairness against {run.baseline}", ["arm", "fair", *names], rows, note, prose=names)
+    return Table(f"Fairness against {run.baseline}", ["arm", "fair", *names], rows, note, prose=wordy)
 
 
 def repeats(run: Comparison) -> Table:

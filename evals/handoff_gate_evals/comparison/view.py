@@ -37,16 +37,15 @@ def view_of(paths: Sequence[Path], baseline: str | None) -> View:
     run, changes = runs[-1], before_after(runs) if len(runs) > 1 else None
     studies = [(s.path, s.study_records) for s in given if s.study_records is not None]
     delegation = delegation_section(studies) if studies else _without_pool(run)
-    sizes = {
-        "task": run.episodes["task"].nunique(),
-        "arm": len(run.source.arms),
-        "episode": len(run.episodes),
-    }
+    arms = counted(len(run.source.arms), "arm")
+    if added := len(run.arms) - len(run.shown_arms):
+        arms += f" and {added} more for the ablation"
+    tasks, episodes = run.episodes["task"].nunique(), len(run.episodes)
     notes = [note for source in sources for note in source.notes]
     return View(
         inputs={(s.path if s.is_scorecard else s.path / MANIFEST).resolve() for s in given},
         title=" → ".join(source.name for source in sources),
-        size=", ".join(counted(count, noun) for noun, count in sizes.items()),
+        size=f"{counted(tasks, 'task')}, {arms}, {counted(episodes, 'episode')}",
         notes=list(dict.fromkeys([*notes, *delegation.notes])),
         headline=verdict.headline(run, changes),
         paragraphs=verdict.paragraphs(run, changes),

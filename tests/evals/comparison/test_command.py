@@ -2,10 +2,13 @@
 
 import csv
 import json
+import re
 import sys
 
 import pandas as pd
 import pytest
+from hypothesis import assume, given, settings
+from hypothesis import strategies as st
 
 from handoff_gate_evals import report
 from handoff_gate_harness.cli.app import main
@@ -158,3 +161,29 @@ def test_a_run_with_one_arm_is_still_reported(command, tmp_path):
     assert status == 0
     assert "Nothing to compare." in out
     assert "do_nothing" in out
+
+
+_count = st.sampled_from(["", 0, 1, 3, 10**12])
+_figures = st.tuples(st.sampled_from(["", 0, 1]), st.sampled_from(["", 0, 50, 100]), *[_count] * 6)
+_keys = st.tuples(st.sampled_from("abc"), st.sampled_from(["x", "y", "z", "do_nothing"]), st.integers(0, 1))
+_scorecards = st.dictionaries(_keys, _figures, min_size=2, max_size=14)
+
+
+@pytest.mark.full
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@settings(max_examples=30)
+@given(st.lists(_scorecards, min_size=1, max_size=2))
+def test_however_sparse_the_data_every_output_can_be_made(tmp_path_factory, scorecards):
+    folder = tmp_path_factory.mktemp("sparse")
+    header = (
+        "task,arm,repeat,success,pass_percentage,num_tests,tokens,cost,spawn_attempts,workers,gate_returns"
+    )
+    paths = [
+        write_scorecard(folder / f"{n}.csv", header, [(*key, *row) for key, row in rows.items()])
+        for n, rows in enumerate(scorecards)
+    ]
+    assume(all(len({arm for _, arm, _ in rows} - {"do_nothing"}) > 1 for rows in scorecards))
+    result = report(*paths)
+    result.write_html(folder / "page.html")
+    assert json.loads(json.dumps(result.summary, allow_nan=False))["comparisons"]
+    assert not re.search(r"\b(nan|None|inf)\b", printed(result) + (folder / "page.html").read_text("utf-8"))
