@@ -1,6 +1,7 @@
 """The report as one page."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 from handoff_gate_evals.display import Table, one_line, percent
@@ -16,17 +17,17 @@ MOST_MISSES = 100
 def page(summary: Json, steps: Iterable[Json]) -> str:
     return render(
         "routing.html",
-        title=tables.title(summary),
+        title="RoutingBench",
+        setting=tables.setting(summary),
         notes=summary["notes"],
-        tracks=[_track(track, scores) for track, scores in tables.by_track(summary)],
-        contrasts=[table for table in (tables.paired(summary), tables.ablation(summary)) if table.rows],
+        tracks=[_track(summary, track, scores) for track, scores in tables.by_track(summary)],
         calibrated=tables.calibrated(summary),
         upkeep=[table for table in tables.upkeep(summary) if table.rows],
         misses=_misses(steps),
     )
 
 
-def _track(track: Track, scores: Mapping[str, Json]) -> dict[str, Any]:
+def _track(summary: Json, track: Track, scores: Mapping[str, Json]) -> dict[str, Any]:
     estimates = [
         Estimate(
             name,
@@ -39,13 +40,14 @@ def _track(track: Track, scores: Mapping[str, Json]) -> dict[str, Any]:
     ]
     reference = scores["random"]
     names = [name for name in (*reference["intervals"], "expected_calibration_error") if name in reference]
-    more = [tables.details("Every metric", scores, names)]
+    more = [tables.details("Every metric, with its 95% interval", scores, names, intervals=True)]
     more += [tables.endings(scores)] if "terminal_reason_counts" in reference else []
     more += [tables.breakdown(key, scores) for key in reference if key.startswith("by_")]
     plot = interval_plot(
         estimates, reference=scores["lexical"][track.headline], axis=Axis(0, 1), tick=percent
     )
-    return {"headline": tables.headline(track, scores), "verb": track.verb, "plot": plot, "more": more}
+    shown = [replace(tables.headline(track, scores), title="Scores"), *tables.contrasts(summary, track)]
+    return {"title": track.title, "verb": track.verb, "plot": plot, "shown": shown, "more": more}
 
 
 def _misses(steps: Iterable[Json]) -> list[Table]:

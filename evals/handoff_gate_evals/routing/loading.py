@@ -10,7 +10,7 @@ from pydantic import ValidationError
 
 from handoff_gate_evals.errors import InputError
 from handoff_gate_evals.routing.dataset import Dataset
-from handoff_gate_evals.routing.observation import Frozen
+from handoff_gate_evals.routing.observation import Frozen, RoleCard
 from handoff_gate_evals.routing.records import SPLITS, VERSION, Agent, Decision, Workflow
 from handoff_gate_evals.routing.simulator import Simulator
 from handoff_gate_evals.text_files import open_text
@@ -64,7 +64,9 @@ def load(folder: Path, tracks: str = "ab") -> Dataset:
     for place, workflow in _canonical(_records(folder, Workflow, parquet) if "b" in tracks else ()):
         _check_pool(place, workflow.agent_pool, agents)
         simulators[workflow.id] = _simulator(place, workflow, agents)
-    for place, decision in _canonical(_records(folder, Decision, parquet) if "a" in tracks else ()):
+    for place, decision in _canonical(
+        _records(folder, Decision, parquet, agents.values()) if "a" in tracks else ()
+    ):
         _check_pool(place, (card.agent_id for card in decision.agent_pool), agents)
         decisions.append(decision)
     return Dataset(agents, decisions, simulators)
@@ -82,8 +84,11 @@ def _is_parquet(folder: Path) -> bool:
     )
 
 
-def _records(folder: Path, kind: type[Record], parquet: bool) -> Iterator[tuple[str, Record]]:
+def _records(
+    folder: Path, kind: type[Record], parquet: bool, catalog: Iterable[Agent] = ()
+) -> Iterator[tuple[str, Record]]:
     table = _TABLES[kind]
+    cards = {agent.agent_id: (agent.card.model_dump(mode="json"), agent.card) for agent in catalog}
     places: dict[str, str] = {}
     for path in (folder / name for name in (table.parquet if parquet else [table.json_lines])):
         if not path.is_file():
@@ -92,10 +97,23 @@ def _records(folder: Path, kind: type[Record], parquet: bool) -> Iterator[tuple[
             if not isinstance(row, dict):
                 raise InputError(f"{position} is not a JSON object; write one record on each line.")
             place = f"{position} ({row.get(table.key, f'no {table.key}')})"
+            _share_cards(row, cards)
             record = _validated(place, row, kind)
             if (first := places.setdefault(row[table.key], position)) != position:
                 raise InputError(f"{place} has the same {table.key} as {first}; remove or rename one.")
             yield place, record
+
+
+def _share_cards(row: dict[str, Any], cards: Mapping[str, tuple[Any, RoleCard]]) -> None:
+    """Most of a decision repeats the catalog's cards, which need not be validated and stored again."""
+    if cards and isinstance(pool := row.get("agent_pool"), list):
+        for index, given in enumerate(pool):
+            if (
+                isinstance(given, dict)
+                and (known := cards.get(str(given.get("agent_id"))))
+                and known[0] == given
+            ):
+                pool[index] = known[1]
 
 
 def _validated(place: str, row: dict[str, Any], kind: type[Record]) -> Record:

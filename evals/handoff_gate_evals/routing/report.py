@@ -77,7 +77,7 @@ class RoutingReport:
     def print(self, console: Console | None = None) -> None:
         console = console or Console()
         summary = self.to_json()
-        print_text(console, tables.title(summary), "bold")
+        print_text(console, f"RoutingBench: {tables.setting(summary)}", "bold")
         for note in summary["notes"]:
             print_text(console, note, "yellow")
         for table in tables.for_terminal(summary):

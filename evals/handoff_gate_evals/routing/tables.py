@@ -18,6 +18,10 @@ class Track(NamedTuple):
     twin: str
     diagnostics: Sequence[str]
 
+    @property
+    def letter(self) -> str:
+        return self.key[-1].upper()
+
 
 TRACKS = (
     Track(
@@ -66,10 +70,10 @@ _FAULTS = {
 }
 
 
-def title(summary: Json) -> str:
+def setting(summary: Json) -> str:
     split = "all splits" if summary["split"] == "all" else f"{summary['split']} split"
     hardened = ", hardened" if summary["hardened"] else ""
-    return f"RoutingBench: {summary['data']}, {split}, seed {summary['seed']}{hardened}"
+    return f"{summary['data']}, {split}, seed {summary['seed']}{hardened}"
 
 
 def for_terminal(summary: Json) -> list[Table]:
@@ -77,10 +81,11 @@ def for_terminal(summary: Json) -> list[Table]:
     for track, scores in by_track(summary):
         found.append(headline(track, scores))
         if len(scores) <= _MOST_COLUMNS:
-            found.append(details(f"{track.title[:7]} in detail", scores, track.diagnostics))
+            found.append(details(f"Track {track.letter} in detail", scores, track.diagnostics))
+        found += contrasts(summary, track)
     if len(scores := calibrated(summary)) <= _MOST_COLUMNS:
         found.append(reliability(scores))
-    return [table for table in (*found, paired(summary), ablation(summary), *upkeep(summary)) if table.rows]
+    return [table for table in (*found, *upkeep(summary)) if table.rows]
 
 
 def calibrated(summary: Json) -> dict[str, Json]:
@@ -132,9 +137,11 @@ def headline(track: Track, scores: Mapping[str, Json]) -> Table:
     return Table(track.title, ["router", track.verb, "rate", "95% interval", *columns], rows, note)
 
 
-def details(heading: str, scores: Mapping[str, Json], names: Sequence[str]) -> Table:
+def details(
+    heading: str, scores: Mapping[str, Json], names: Sequence[str], *, intervals: bool = False
+) -> Table:
     rows = [
-        [name, *(_figure(name, score[name]) for score in scores.values())]
+        [name, *(_figure(name, score, intervals) for score in scores.values())]
         for name in names
         if any(score[name] is not None for score in scores.values())
     ]
@@ -161,19 +168,29 @@ def endings(scores: Mapping[str, Json]) -> Table:
     return Table("How workflows ended", ["reason", *scores], rows)
 
 
-def paired(summary: Json) -> Table:
-    rows = [[row["track"], row["router"], row["baseline"], *_effect(row)] for row in summary["comparisons"]]
-    note = (
-        "On the same cases, in percentage points. p is exact, swaps whole groups and is Holm-corrected; "
-        "* marks p under 0.05."
-    )
-    return Table("Paired differences", ["track", "router", "against", *_EFFECT], rows, note, labels=3)
+def contrasts(summary: Json, track: Track) -> list[Table]:
+    def rows(key: str, *labels: str) -> list[list[str]]:
+        found = (row for row in summary[key] if row["track"] == track.letter)
+        return [[*(row[label] for label in labels), *_effect(row)] for row in found]
 
-
-def ablation(summary: Json) -> Table:
-    rows = [[row["track"], row["model"], row["switch"], *_effect(row)] for row in summary["ablation"]]
-    note = "On minus off, averaged over the four settings of the other two switches."
-    return Table("What each switch adds", ["track", "model", "switch", *_EFFECT], rows, note, labels=3)
+    tables = [
+        Table(
+            f"Track {track.letter}: paired differences",
+            ["router", "against", *_EFFECT],
+            rows("comparisons", "router", "baseline"),
+            "On the same cases, in percentage points. p is exact, swaps whole groups and is "
+            f"Holm-corrected; * marks p under {ALPHA}.",
+            labels=2,
+        ),
+        Table(
+            f"Track {track.letter}: what each switch adds",
+            ["model", "switch", *_EFFECT],
+            rows("ablation", "model", "switch"),
+            "On minus off, averaged over the four settings of the other two switches.",
+            labels=2,
+        ),
+    ]
+    return [table for table in tables if table.rows]
 
 
 def upkeep(summary: Json) -> list[Table]:
@@ -216,5 +233,11 @@ def _effect(row: Json) -> list[str]:
     ]
 
 
-def _figure(name: str, value: float | None) -> str:
-    return number(value, 2) if name.startswith("average_") else percent(value, 1)
+def _figure(name: str, score: Json, with_interval: bool) -> str:
+    def shown(value: float | None) -> str:
+        return number(value, 2) if name.startswith("average_") else percent(value, 1)
+
+    interval = with_interval and score["intervals"].get(name)
+    return shown(score[name]) + (
+        f" ({' to '.join(map(shown, interval)).replace('%', '')})" if interval else ""
+    )

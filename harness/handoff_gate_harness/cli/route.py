@@ -1,5 +1,6 @@
 """`handoff-gate route`."""
 
+import atexit
 import gc
 import json
 import sys
@@ -53,7 +54,9 @@ def route(
     as_json: JsonFlag = False,
 ) -> None:
     """Score routers on RoutingBench V2-beta."""
-    gc.set_threshold(100_000)  # the dataset is many small objects that all stay alive
+    # The dataset is many small objects that all stay alive, so looking for garbage among them is waste.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     from handoff_gate_harness.routing import api
 
     with redirect_stdout(sys.stderr):  # a user's router may print

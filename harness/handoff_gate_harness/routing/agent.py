@@ -93,7 +93,13 @@ def router_agents(router: Router, models: Sequence[ModelSpec]) -> list[RouterAge
 
 
 def _loaded(router: Router) -> Any:
-    own = load_object(router.source) if isinstance(router.source, str) else router.source
+    try:
+        own = load_object(router.source) if isinstance(router.source, str) else router.source
+    except InputError as error:
+        raise InputError(
+            f"Cannot load '{router.source}' ({Secrets().describe(error.__cause__ or error)}); "
+            "give module:name for a module that is installed or lies in the working directory."
+        ) from error
     if isinstance(own, BaseChatModel) or not (isinstance(own, Runnable) or callable(own)):
         raise InputError(
             f"Router '{router.name}' is a {type(own).__name__}; give a function or a compiled graph."

@@ -25,6 +25,10 @@ from handoff_gate_harness.secrets import without_keys
 from handoff_gate_harness.suite import Task
 
 SCRIPTED_NOTE = "The scripted model counts shared words: this shows the mechanism, not a model's ability."
+_POOLED_NOTE = (
+    "This is a RoutingBench run, and these figures pool its two tracks and ignore its groups. "
+    "For its own report, repeat the `handoff-gate route` command with this folder as --out."
+)
 _COHORT = Cohort(
     name="routing", suite="routingbench", folder=None, budget=Budget(model_calls=10 * MOST_STEPS)
 )
@@ -67,7 +71,7 @@ def run_routers(
         arms=list(agents),
         models=used,
         drive=drive,
-        notes=notes,
+        notes=[_POOLED_NOTE],
         settings={"routing": _settings(selection, agents)},
         count=lambda _, tasks: len(tasks) * len(agents),
     )

@@ -160,6 +160,12 @@ def test_a_decision_that_cannot_be_won_is_accepted(tmp_path, data):
     assert (("agent_01",), (), ()) in [row.labels for row in load(write_json_lines(tmp_path, data)).decisions]
 
 
+def test_a_row_may_word_a_card_in_its_own_way(tmp_path, data):
+    data["decisions"][1]["agent_pool"][0]["role_goal"] = "Reworded."
+    cards = [card for row in load(write_json_lines(tmp_path, data)).decisions for card in row.agent_pool]
+    assert [card.role_goal for card in cards].count("Reworded.") == 1
+
+
 def test_a_workflow_is_seen_when_development_has_its_logic():
     dataset = load(EXAMPLE)
     assert {case.family: dataset.novelty(case) for case in dataset.workflows if case.split == "test"} == {

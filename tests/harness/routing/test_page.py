@@ -24,5 +24,5 @@ def test_the_page(tiny, tmp_path, open_page, scheme, width):
     dots = [(dot.get_attribute("cx"), dot.get_attribute("cy")) for dot in diagram.locator("circle").all()]
     assert dots == [("25.00%", "100.00%"), ("95.00%", "0.00%")]
     text = page.locator("main").inner_text()
-    for words in ("lexical", "random", "unseen", "Paired differences", "By family", "Trang Bui"):
+    for words in ("lexical", "random", "unseen", "paired differences", "By family", "Trang Bui"):
         assert words in text
