@@ -1,19 +1,21 @@
 """The path of the official tasks, on a root that we generate. No test runs the real download."""
 
 import json
-import shutil
-from contextlib import AsyncExitStack
 
 import pytest
 
 from handoff_gate_cohorts import load_cohort
 from handoff_gate_evals.errors import InputError
+from handoff_gate_evals.run_folder import iter_records
+from handoff_gate_harness import run
 from handoff_gate_harness.errors import InfrastructureError
 from handoff_gate_harness.suites.appworld import AppWorldSuite, install
-from tests.support.appworld import call, official_root, play
+from tests.support.appworld import official_root
+from tests.support.openai_server import OpenAIServer, Reply
 
 PLAN_FIT_5 = load_cohort("plan_fit_5").tasks
 TRAIN = ["29caf6f_1", "b0a8eae_3", "afc0fce_2"]
+COMPLETE = "supervisor__complete_task"
 QUESTION_JUDGE = """
 def evaluate(test, models, ground_truth_answer, **unused):
     with test("the answer is right"):
@@ -121,39 +123,41 @@ def test_a_failed_download_gives_one_line_and_keeps_nothing(cache, monkeypatch, 
     assert not list(cache.glob("official*/"))
 
 
+def answer_seven(request):
+    if request["messages"][-1]["role"] == "tool":
+        return Reply("Seven.")
+    if "create_agent" in [tool["function"]["name"] for tool in request["tools"]]:
+        return Reply(calls=[("create_agent", {"goal": "Answer.", "tool_names": [COMPLETE]})])
+    return Reply(calls=[(COMPLETE, {"answer": 7})])
+
+
 @pytest.mark.full
-async def test_missing_data_is_downloaded_once_and_each_task_has_its_own_judge(
+def test_plan_fit_5_fetches_its_data_once_and_runs_with_each_tasks_own_judge(
     starter_root, cache, tmp_path, monkeypatch
 ):
     source = official_root(starter_root, tmp_path / "source") / "data"
-    truth = source / "tasks/b0a8eae_3/ground_truth"
-    (truth / "evaluation.py").write_text(QUESTION_JUDGE)
-    (truth / "answer.json").write_text("7")
-    labels = [{"requirement": "the answer is right", "label": "no_op_fail"}]
-    (truth / "test_data.json").write_text(json.dumps(labels))
+    for task, answer in {"3aa1a22_3": 8, "b0a8eae_3": 7}.items():
+        truth = source / "tasks" / task / "ground_truth"
+        (truth / "evaluation.py").write_text(QUESTION_JUDGE)
+        (truth / "answer.json").write_text(str(answer))
+        labels = [{"requirement": "the answer is right", "label": "no_op_fail"}]
+        (truth / "test_data.json").write_text(json.dumps(labels))
     copy = f"import shutil; shutil.copytree({str(source)!r}, 'data')"
     monkeypatch.setattr(install, "DOWNLOAD", ("-c", copy))
 
-    suite, steps, verdicts = AppWorldSuite(), [], []
-    async with AsyncExitStack() as stack:
-        stack.push_async_callback(suite.close)
-        suite.prepare(PLAN_FIT_5, steps.append)
-        files = set(install.download_root().rglob("*"))
-        recipe, question = suite.tasks(["29caf6f_1", "b0a8eae_3"])
-        async with suite.open(recipe) as environment:
-            await play(environment, "recipe_1")
-            verdicts.append(await environment.judge(None))
-        for answer in (7, 8):
-            async with suite.open(question) as environment:
-                await call(environment, "supervisor__complete_task", answer=answer)
-                verdicts.append(await environment.judge(None))
+    with OpenAIServer(answer_seven) as server:
+        for name, value in server.env.items():
+            monkeypatch.setenv(name, value)
+        result = run("plan_fit_5", model="openai:any", out=tmp_path / "run", jobs=2)
 
-    assert [(verdict.success, verdict.num_tests) for verdict in verdicts] == [
-        (True, 5),
-        (True, 1),
-        (False, 1),
-    ]
-    assert set(install.download_root().rglob("*")) == files
-    shutil.rmtree(source)
-    install.download(install.side_python(print), steps.append)
-    assert steps == ["Downloading AppWorld's official tasks (once)"]
+    assert result.unfinished is None
+    records = list(iter_records(result.folder))
+    assert len(records) == 20
+    passes = {(record.arm, record.task) for record in records if record.success}
+    assert passes == {(arm, "b0a8eae_3") for arm in ("simple", "plan", "plan_gated")}
+    assert listing(install.download_root() / "data") == listing(source)  # it is only ever read
+    install.download(install.side_python(print), lambda _: pytest.fail("downloaded again"))
+
+
+def listing(folder):
+    return {path.relative_to(folder) for path in folder.rglob("*")}

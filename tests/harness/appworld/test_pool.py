@@ -1,6 +1,8 @@
 """Servers are reused, recycled, replaced, and seen by nobody else."""
 
 import asyncio
+import os
+import signal
 import socket
 import stat
 import sys
@@ -111,15 +113,14 @@ async def test_a_task_that_cannot_be_opened_is_named(pool):
 
 
 @pytest.mark.full
-async def test_a_dead_launcher_is_replaced_and_closing_leaves_nothing(own_pool):
-    first, folder = await served_by(own_pool), own_pool.launcher().folder
-    first.parent().kill()
-    first.kill()
-    second = await served_by(own_pool)
-    left = [second, second.parent()]
-    folders = [folder, own_pool.launcher().folder]
+async def test_a_dead_launcher_is_replaced_and_closing_leaves_nothing(pool):
+    first, folder = await served_by(pool), pool.launcher().folder
+    os.killpg(first.ppid(), signal.SIGKILL)
+    second = await served_by(pool)
+    assert pool.launcher().folder != folder
+    left, folders = [second, second.parent()], [folder, pool.launcher().folder]
 
-    own_pool.close()
+    pool.close()
     wait_until_gone(left)
     assert [folder for folder in folders if folder.exists()] == []
 

@@ -21,7 +21,7 @@ Progress = Callable[[str], None]
 VERSION = "0.1.3.post1"
 CONSTRAINTS = Path(__file__).with_name("constraints.txt")
 NEWEST_PYTHON = (3, 13)
-"""The newest for which AppWorld's pinned dependencies have wheels."""
+"""AppWorld pins a uvloop that has no wheel for a later one."""
 DOWNLOAD = ("-m", "appworld.cli", "download", "data")
 STEP_SECONDS = 900
 

@@ -18,6 +18,7 @@ from typing import Any
 from handoff_gate_harness.errors import InfrastructureError
 from handoff_gate_harness.suites.appworld.install import last_line, side_environ
 
+SERVER_SCRIPT = Path(__file__).with_name("server.py")
 CAN_FORK = hasattr(os, "fork")
 EPISODES_PER_SERVER = 40
 """AppWorld leaks memory with every task that it opens."""
@@ -32,7 +33,7 @@ class Launcher:
         (self.folder / "data").symlink_to(root / "data", target_is_directory=True)
         with (self.folder / "log").open("wb") as log:
             self.process = subprocess.Popen(
-                [python, "-P", Path(__file__).with_name("server.py"), "fork" if CAN_FORK else "once"],
+                [python, "-P", "-Wignore", SERVER_SCRIPT, "fork" if CAN_FORK else "once"],
                 cwd=self.folder,
                 env=side_environ(),
                 stdin=subprocess.PIPE,

@@ -17,6 +17,8 @@ import socket
 import sys
 import threading
 import traceback
+from functools import cache
+from importlib import import_module
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -78,14 +80,16 @@ def serve(connection: socket.socket, secret: str) -> None:
 
 def load_appworld() -> None:
     gc.disable()  # collecting while importing is slow, and finds nothing
-    import pytest  # noqa: F401  # the judge imports it late, which each server would pay for again
+    from appworld import requester
     from appworld.apps import get_all_apps
     from appworld.common.utils import import_apis_module
-    from sqlalchemy.orm import configure_mappers
+    from sqlalchemy.orm import configure_mappers  # type: ignore[import-not-found, unused-ignore]
 
     for app in get_all_apps():
         import_apis_module(app)
     configure_mappers()
+    requester.build_main_app = cache(requester.build_main_app)  # routes alone, yet built anew for each task
+    import_module("pytest")  # the judge imports it late, which each server would pay for again
     gc.freeze()  # so that forked servers go on sharing these pages
     gc.enable()
     sys.dont_write_bytecode = True  # judges are imported from the data, which may be the user's
@@ -94,7 +98,7 @@ def load_appworld() -> None:
 def listen() -> socket.socket:
     path = Path("socket").absolute()
     if hasattr(socket, "AF_UNIX") and len(bytes(path)) <= LONGEST_SOCKET_PATH:
-        return socket.create_server(str(path), family=socket.AF_UNIX)  # type: ignore[arg-type]
+        return socket.create_server(str(path), family=socket.AF_UNIX)
     return socket.create_server(("127.0.0.1", 0))
 
 
