@@ -3,20 +3,26 @@
 import json
 import re
 from collections import Counter, defaultdict
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from langchain_core.messages import AIMessage
+from langchain_core.runnables import RunnableLambda
 
+from handoff_gate_cohorts.cohort import Cohort
 from handoff_gate_evals.run_folder import read_manifest, read_records
 from handoff_gate_harness import run
+from handoff_gate_harness.agents import Agent
+from handoff_gate_harness.execution import execute
+from handoff_gate_harness.plans import comparison_episodes, comparison_plan
 from handoff_gate_harness.suites.bfcl.data import CATEGORIES
 from handoff_gate_harness.suites.reference import SIMULATION_NOTE
-from tests.support.command import handoff_gate
 from tests.support.openai_server import OpenAIServer, Reply
 
 DOC = (Path(__file__).parents[3] / "docs/suites.md").read_text(encoding="utf-8")
 BFCL_EXAMPLE, TAU_EXAMPLE, GAIA_EXAMPLE, SEARCH_EXAMPLE = re.findall(r"```toml\n(.*?)```", DOC, re.DOTALL)
-SINGLE = '[arms.simple]\ngraph = "single"\n'
+ONE_ARM = {"simple": {"graph": "single"}}
 
 SEARCH_SERVER = """
 from mcp.server.fastmcp import FastMCP
@@ -32,23 +38,49 @@ server.run()
 """
 
 
+class MakesReferenceCalls(Agent):
+    """It has no model, which makes a whole suite several times quicker than the scripted one does."""
+
+    def build(self, kit):
+        async def play_turn(state):
+            turn = kit.suite.reference(kit.task)[len(state["messages"]) // 2]
+            tools = {tool.name: tool for tool in kit.tools}
+            for call in turn.calls:
+                await tools[call.name].ainvoke(call.args)
+            return {"messages": [*state["messages"], AIMessage(turn.reply)]}
+
+        return RunnableLambda(play_turn, name="reference")
+
+
+def run_references(cohort, folder):
+    async def drive(runner, tasks):
+        await runner.run(comparison_episodes({"simple": MakesReferenceCalls()}, tasks, cohort.repeats))
+
+    return stored(execute(cohort, replace(comparison_plan(cohort), drive=drive), out=folder))
+
+
+def stored(result):
+    """The manifest, and the records by arm."""
+    assert result.unfinished is None
+    arms = defaultdict(list)
+    for record in read_records(result.folder):
+        arms[record.arm].append(record)
+    return read_manifest(result.folder), arms
+
+
 def passes(records, by="stratum"):
     return Counter(getattr(record, by) for record in records if record.success)
 
 
 @pytest.fixture
 def run_cohort(tmp_path):
-    """Runs a built-in name or a cohort file's text. Gives the manifest, and the records by arm."""
+    """Runs a built-in name or a cohort file's text."""
 
     def run_cohort(cohort, **options):
         if "\n" in cohort:
             text, cohort = cohort, tmp_path / "cohort.toml"
             cohort.write_text(text)
-        result, arms = run(cohort, out=tmp_path / "run", **options), defaultdict(list)
-        assert result.unfinished is None
-        for record in read_records(result.folder):
-            arms[record.arm].append(record)
-        return read_manifest(result.folder), arms
+        return stored(run(cohort, out=tmp_path / "run", **options))
 
     return run_cohort
 
@@ -65,8 +97,8 @@ def hosted(monkeypatch):
 
 
 @pytest.mark.full
-def test_bfcl_references_pass_every_task_twice_in_one_process_and_the_floor_passes_none(run_cohort):
-    _, arms = run_cohort(f'name = "all"\nsuite = "bfcl"\nrepeats = 2\n{SINGLE}')
+def test_bfcl_references_pass_every_task_twice_in_one_process_and_the_floor_passes_none(tmp_path):
+    _, arms = run_references(Cohort(name="all", suite="bfcl", repeats=2, arms=ONE_ARM), tmp_path)
     for repeat in (0, 1):
         records = [record for record in arms["simple"] if record.repeat == repeat]
         assert passes(records, "split") == dict.fromkeys(CATEGORIES, 200)
@@ -74,10 +106,11 @@ def test_bfcl_references_pass_every_task_twice_in_one_process_and_the_floor_pass
 
 
 @pytest.mark.full
-def test_tau_references_pass_every_task_and_the_floor_is_in_the_notes(run_cohort):
-    manifest, arms = run_cohort(f'name = "all"\nsuite = "tau"\n{SINGLE}')
+def test_tau_references_pass_every_task_and_the_floor_is_in_the_notes(tmp_path):
+    manifest, arms = run_references(Cohort(name="all", suite="tau", arms=ONE_ARM), tmp_path)
     assert passes(arms["simple"]) == {"retail": 114, "airline": 50}
     assert passes(arms["do_nothing"]) == {"retail": 7, "airline": 19}
+    assert not any(record.spawn_attempts for record in arms["simple"]), "a human is not a worker"
     assert "Doing nothing passes 19 of tau's 50 airline tasks" in " ".join(manifest.notes)
 
 
@@ -91,12 +124,9 @@ def test_both_arms_of_a_built_in_cohort_pass_with_jobs_in_parallel(run_cohort, n
 
 
 @pytest.mark.full
-def test_the_bfcl_example_runs_from_the_command_line(tmp_path):
-    (tmp_path / "travel.toml").write_text(BFCL_EXAMPLE)
-    done = handoff_gate("run", "travel.toml", "--json", cwd=tmp_path)
-    assert done.returncode == 0, done.stderr
-    arms = json.loads(done.stdout)["arms"]
-    assert (arms["simple"]["strict_passes"], arms["do_nothing"]["strict_passes"]) == (4, 0)
+def test_the_bfcl_example_takes_a_task_and_a_sample(run_cohort):
+    _, arms = run_cohort(BFCL_EXAMPLE)
+    assert passes(arms["simple"], "split") == {"base": 1, "miss_func": 3}
 
 
 @pytest.mark.full

@@ -1,4 +1,3 @@
-from collections import Counter
 from contextlib import suppress
 from itertools import repeat
 
@@ -9,7 +8,7 @@ from langchain_core.tools import ToolException
 
 from handoff_gate_evals.errors import InputError
 from handoff_gate_harness import InfrastructureError
-from handoff_gate_harness.suites.tau import TauSuite, data
+from handoff_gate_harness.suites.tau import data
 from handoff_gate_harness.suites.tau.data import DOMAINS, entries
 from handoff_gate_harness.suites.tau.environment import MAX_USER_TURNS, TauEnvironment
 from handoff_gate_harness.suites.tau.world import World, load_domain
@@ -26,18 +25,6 @@ def environment_for(task, user_says=()):
 def act(environment, calls):
     tools = {tool.name: tool for tool in environment.tools}
     return [tools[call.name].invoke(call.args) for call in calls]
-
-
-async def test_the_reference_passes_every_task_and_silence_passes_the_known_floor():
-    passed, free = Counter(), Counter()
-    for task, entry in entries().items():
-        environment = environment_for(task)
-        free[entry.domain] += (await environment.judge("")).success
-        for turn in TauSuite().reference(entry.task):
-            act(environment, turn.calls)
-        passed[entry.domain] += (await environment.judge(turn.reply)).success
-    assert passed == {"retail": 114, "airline": 50}
-    assert free == {"retail": 7, "airline": 19}
 
 
 @pytest.mark.parametrize("domain", DOMAINS)
