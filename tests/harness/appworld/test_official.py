@@ -87,6 +87,12 @@ def test_damaged_data_is_refused_with_what_is_missing(root, damage, message):
         ids(["train"])
 
 
+def test_an_empty_list_is_refused(root):
+    (root / "data/datasets/mine.txt").touch()
+    with pytest.raises(InputError, match=r"The dataset mine in .* is empty"):
+        ids(["mine"])
+
+
 def test_an_unknown_id_is_answered_with_the_nearest(root):
     with pytest.raises(InputError, match=r"no task '29caf6f_2' in .*; did you mean 29caf6f_1\?"):
         ids(["29caf6f_2"])

@@ -55,6 +55,8 @@ class OfficialData:
         if name in self.ids:
             return [name]
         listed = self.datasets.get(name, [])
+        if name in self.datasets and not listed:
+            raise InputError(f"The dataset {name} in {self.root} is empty; give one task id on each line.")
         if absent := [id for id in listed if id not in self.ids]:
             raise InputError(
                 f"The dataset {name} lists {absent[0]!r}, which is not in {self._tasks}; "
