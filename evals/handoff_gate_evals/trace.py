@@ -6,7 +6,11 @@ from typing import Any
 
 @dataclass(slots=True, kw_only=True)
 class Observation:
-    """One Langfuse observation. `input`, `output` and `metadata` hold decoded values, not JSON text."""
+    """One Langfuse observation.
+
+    `input`, `output` and `metadata` hold decoded values. Only the output of a chain or an agent, which is
+    large and seldom read, may still be JSON text.
+    """
 
     id: str
     parent_id: str | None = None

@@ -37,6 +37,15 @@ class Analysis:
         others = (node.observation for node in self.nodes if node.observation.type != "GENERATION")
         return sum(tokens.total for each in others if each.usage and (tokens := read_tokens(each.usage)))
 
+    def release(self) -> None:
+        """Cuts its cycles, which would slow the collector in a large review. It is then of no use."""
+        for node in self.tree.nodes:
+            node.parent = None
+        for generation in self.generations:
+            generation.worker = None
+        for call in self.calls:
+            call.generation = None
+
     def as_copy(self) -> "Analysis":
         """The analysis of the same trace, once another is known to hold all of its model calls."""
         return Analysis(

@@ -109,12 +109,13 @@ def _request_for(span: Node, identity: str | None, candidates: list[ToolCall]) -
         return None if candidates[0].span else candidates[0]
     stop = bisect_left(candidates, span.index, key=lambda call: call.position)
     waiting = (
-        call
-        for call in candidates[max(0, stop - _LOOK_BACK) : stop]
-        if not call.span and (not identity or call.id in (identity, None))
+        place
+        for place in range(max(0, stop - _LOOK_BACK), stop)
+        if not candidates[place].span and (not identity or candidates[place].id in (identity, None))
     )
     args = span.observation.input
-    return max(waiting, key=lambda call: (call.position, call.args == args), default=None)
+    best = max(waiting, key=lambda at: (candidates[at].position, candidates[at].args == args), default=None)
+    return None if best is None else candidates.pop(best)
 
 
 def _attach(call: ToolCall, node: Node) -> ToolCall:

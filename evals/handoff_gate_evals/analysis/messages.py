@@ -140,6 +140,7 @@ def _answer(message: dict[str, Any]) -> Answer:
 
 
 def _messages(value: Any) -> list[Any]:
+    value = decoded(value)
     if isinstance(value, dict):
         value = value.get("messages")
     return value if isinstance(value, list) else []

@@ -1,15 +1,16 @@
 """Spawn attempts, and what came of each."""
 
 import re
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections import defaultdict, deque
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Literal
 
 from handoff_gate_evals.analysis.calls import ToolCall
 from handoff_gate_evals.analysis.generations import Generation
-from handoff_gate_evals.analysis.messages import as_text, call_id
+from handoff_gate_evals.analysis.messages import as_text, call_id, decoded
 from handoff_gate_evals.analysis.tree import Node, Tree
 
 Outcome = Literal["worker", "gate_return", "refusal", "unknown"]
@@ -22,6 +23,7 @@ GATE_EVENTS: dict[str, Outcome] = {
     "handoff_gate.return": "gate_return",
     "handoff_gate.refusal": "refusal",
 }
+_MOST_BESIDE = 200  # spans that start while a tool runs; it keeps the search linear
 _OVER_TOOL_NAMES = re.compile(
     r"tools?[_ ](\S+ )?(is |are )?(unavailable|not (available|registered|found))"
     r"|(unknown|unregistered|unavailable) tools?",
@@ -136,6 +138,14 @@ class _Elsewhere:
             for node in nodes:
                 self._by_name[_plain(node.observation.name)].append(node)
         self._taken: dict[str, Node] = {}
+        self._beside: dict[Node | None, Iterator[Node]] = {}
+
+    def beside(self, event: Node) -> list[Node]:
+        """A gated node has no tool span, and its worker lands beside the gate's."""
+        if event.parent not in self._beside:
+            siblings = event.parent.children if event.parent else []
+            self._beside[event.parent] = (node for node in siblings if node.model_calls and node.children)
+        return list(islice(self._beside[event.parent], 1))
 
     def orphans_of(self, call: ToolCall) -> list[Node]:
         """Spans that lost their parent, and still name the call that they ran for."""
@@ -193,8 +203,9 @@ def _join_events(spawns: list[Spawn], events: list[Node]) -> None:
 
 def _says(event: Node, key: str) -> str | None:
     """The gate writes its decision both as metadata and as output, so that either will do."""
-    seen = event.observation
-    value = seen.metadata.get(key) or (seen.output.get(key) if isinstance(seen.output, dict) else None)
+    value = event.observation.metadata.get(key)
+    if not value and isinstance(output := decoded(event.observation.output), dict):
+        value = output.get(key)
     return as_text(value) or None
 
 
@@ -231,13 +242,16 @@ def _worker_roots(spawn: Spawn, elsewhere: _Elsewhere) -> list[Node]:
         return [span]
     if call.name.startswith(HANDOFF_PREFIX):
         return elsewhere.node_after(call)
-    if span and span.parent and span.parent.model_calls:
-        # Run in a thread with the tool's config, a worker lands beside the tool.
-        return [node for node in span.parent.children if node.model_calls and _ran_for(node, call, span)]
-    if spawn.event and spawn.event.parent and not call.generation and not span:
-        # A gated node has no tool span, and its worker lands beside the gate's.
-        return [node for node in spawn.event.parent.children if node.model_calls]
-    return []
+    if span and span.parent:  # run in a thread with the tool's config, a worker lands beside the tool
+        siblings, tool = span.parent.children, span.observation
+        first = bisect_left(siblings, tool.start or 0, key=_start)
+        stop = min(bisect_right(siblings, tool.end or tool.start or 0, key=_start), first + _MOST_BESIDE)
+        return [node for node in siblings[first:stop] if node.model_calls and _ran_for(node, call, span)]
+    return elsewhere.beside(spawn.event) if spawn.event and not call.generation else []
+
+
+def _start(node: Node) -> float:
+    return node.observation.start or 0
 
 
 def _ran_for(node: Node, call: ToolCall, span: Node) -> bool:

@@ -11,6 +11,8 @@ from handoff_gate_evals.langfuse.spans import numbers
 from handoff_gate_evals.langfuse.times import since_epoch, unwrap_clock
 from handoff_gate_evals.trace import Observation, Trace
 
+GRAPH_TYPES = frozenset({"CHAIN", "AGENT"})
+"""Their inputs and outputs repeat the whole history. The input is dropped, and the output stays JSON text."""
 _METADATA = msgspec.json.Decoder(Metadata)
 
 
@@ -54,9 +56,11 @@ def _observation(row: Row) -> Observation:
         level=row.level.upper() if row.level else "DEFAULT",
         status_message=row.status_message or None,
         input=_content(given) if type(given) is str else given,
-        output=_content(answer) if type(answer) is str else answer,
+        output=answer,
         metadata=_metadata(row.metadata) if row.metadata else {},
     )
+    if type(answer) is str and not (row.type in GRAPH_TYPES and answer.startswith(("{", "["))):
+        seen.output = _content(answer)
     if row.usage_details or row.usage or row.total_usage or row.total_tokens:
         seen.usage = _usage(row)
     if row.is_root_observation and seen.parent_id:

@@ -56,6 +56,7 @@ class JsonStream:
         except ijson.JSONError as error:
             said = error.args[0].decode(errors="replace") if isinstance(error.args[0], bytes) else str(error)
             cause = said.partition("\n")[0].partition(": ")[2].rstrip(".")
+            cause = cause.replace("invalid char in json text", "it holds NaN, Infinity or other stray text")
             if "premature EOF" in said:
                 raise RowError("the JSON is cut short; download or export it again") from None
             raise RowError(f"the JSON is not valid ({cause}); export it again") from None

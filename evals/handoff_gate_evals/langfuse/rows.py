@@ -98,8 +98,8 @@ def read_row(raw: Mapping[str, Any], trace_id: str | None = None) -> Row | None:
     kind, columns = layout(tuple(raw))
     if kind == "other":
         return None
-    cells = {
-        name: _TIDY.get(name, _text)(value)
+    cells: dict[str, Any] = {
+        name: (_TIDY.get(name) or _text)(value)
         for name, key in columns.items()
         if (value := raw[key]) is not None and value != ""
     }

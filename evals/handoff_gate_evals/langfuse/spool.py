@@ -12,14 +12,13 @@ from msgspec.structs import astuple
 
 from handoff_gate_evals.analysis.messages import mended
 from handoff_gate_evals.errors import InputError
-from handoff_gate_evals.langfuse.assembly import assemble
+from handoff_gate_evals.langfuse.assembly import GRAPH_TYPES, assemble
 from handoff_gate_evals.langfuse.json_rows import TOO_DEEP
 from handoff_gate_evals.langfuse.rows import Row, RowError
 from handoff_gate_evals.trace import Trace
 
 _IN_MEMORY = 128 * 2**20
 _KEY = re.compile(rb"[ps]k-lf-[\w-]+")
-_KEEPS_INPUT = frozenset({"GENERATION", "TOOL", "SPAN", "generation", "tool", "span"})
 
 
 class _Stored(Row, array_like=True, gc=False):
@@ -51,8 +50,10 @@ class Spool:
     def add(self, rows: Iterable[Row]) -> None:
         pending, encode = self._pending, _ENCODER.encode
         for row in rows:
-            if row.type not in _KEEPS_INPUT:  # a chain's input repeats the whole history
+            if row.type in GRAPH_TYPES:
                 row.input = None
+                if type(row.output) is msgspec.Raw and (text := str(row.output, "utf-8"))[0] in "{[":
+                    row.output = text
             try:
                 data = encode(astuple(row))
             except RecursionError:

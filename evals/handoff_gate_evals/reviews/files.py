@@ -51,8 +51,8 @@ class FileSource:
                         skipped.append(path.name)
                 if not stored and spool.rows == rows:
                     raise InputError(
-                        f"{given} holds no observations; give a trace's download, an export of the "
-                        "Observations table (with id, traceId, type and startTime), or a run folder."
+                        f"{given} holds no observations; give JSON with nothing before it, a CSV or Parquet "
+                        "export with the columns id, traceId, type and startTime, or a run folder."
                     )
             if skipped:
                 self.notes.append(

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from handoff_gate_evals.analysis import Analysis, Generation, Spawn, ToolCall
-from handoff_gate_evals.display import counted, one_line
+from handoff_gate_evals.display import counted, listed, one_line
 from handoff_gate_evals.reviews.findings import goal_of
 
 _OUTCOMES = {"gate_return": "gate return", "refusal": "refused", "unknown": "outcome unknown"}
@@ -28,24 +28,27 @@ def outline(analysis: Analysis) -> Iterator[Line]:
 
     def lines(worker: Spawn | None, depth: int) -> Iterator[Line]:
         for step in sorted(steps[worker], key=lambda step: step.node.index):
-            is_turn = isinstance(step, Generation)
             if isinstance(step, Generation):
-                yield _turn(step, depth)
-            for call in step.calls if isinstance(step, Generation) else [step]:
-                if spawn := spawns.get(call):
-                    yield _attempt(spawn, depth + is_turn)
-                    yield from lines(spawn, depth + is_turn + 1)
-                else:
-                    yield Line(depth + is_turn, one_line(call.name, 60) + ": failed" * call.failed, "dim")
+                yield _turn(step, [call for call in step.calls if call not in spawns], depth)
+                asked, below = step.calls, depth + 1
+            else:
+                asked, below = [step], depth
+            for spawn in (spawns[call] for call in asked if call in spawns):
+                yield _attempt(spawn, below)
+                yield from lines(spawn, below + 1)
 
     return lines(None, 0)
 
 
-def _turn(generation: Generation, depth: int) -> Line:
+def _turn(generation: Generation, calls: list[ToolCall], depth: int) -> Line:
     tokens, seen = generation.tokens, generation.observation
     parts = [counted(tokens.total, "token") if tokens else "no usage"]
     parts += ["estimated"] * bool(seen.usage_estimated) + ["failed"] * (seen.level == "ERROR")
     parts += ["wasted"] * generation.wasted
+    if calls:
+        parts.append(
+            "calls " + listed([one_line(call.name, 60) + " (failed)" * call.failed for call in calls])
+        )
     who = "model" if generation.role == "single" else generation.role
     return Line(depth, f"{who} turn: {', '.join(parts)}", "yellow" if generation.wasted or not tokens else "")
 

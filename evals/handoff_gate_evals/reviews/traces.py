@@ -70,6 +70,8 @@ def review_traces(found: Iterable[Found], spawn_tools: Collection[str]) -> tuple
         if len(worst) < DETAILED or review.rank() < worst[-1][0].rank():
             insort(worst, (review, analysis), key=lambda pair: pair[0].rank())
             del worst[DETAILED:]
+        else:
+            analysis.release()
     for review, as_copy, marks in sorted(detached, key=lambda each: each[0].id):
         if marks <= recorded:
             review.counts, review.findings = as_copy.counts, as_copy.findings

@@ -87,7 +87,7 @@ def tables(totals: Counts, traces: Sequence[TraceReview], most: int, *, wide: bo
     result = [Table("Workers", list(_SPAWNS), [cells], note, labels=0), _tokens(totals)]
     if len(traces) > 1:
         labels = ["trace", "name"] if wide else ["trace"]
-        columns = [*labels, "attempts", "workers", "duplicate workers", "tokens", "wasted tokens"]
+        columns = [*labels, *["attempts"] * wide, "workers", "duplicate workers", "tokens", "wasted tokens"]
         rows = [_trace_row(trace, wide) for trace in traces[:most]]
         note = f"--json lists all {len(traces):,}. " * (len(traces) > most) + "--trace ID shows one."
         title = "Worst traces" if traces[0].findings else "Largest traces"
@@ -135,7 +135,8 @@ def _trace_row(trace: TraceReview, wide: bool) -> list[str]:
     is_whole = not {"duplicate_worker_tokens", "wasted_turn_tokens"} & {*counts.partial}
     return [
         *(one_line(label, 40) for label in labels),
-        *(_cell(counts, name) for name in ("spawn_attempts", "workers", "duplicate_workers", "tokens")),
+        *[_cell(counts, "spawn_attempts")] * wide,
+        *(_cell(counts, name) for name in ("workers", "duplicate_workers", "tokens")),
         _figure(counts.wasted_tokens, is_whole),
     ]
 
@@ -157,5 +158,5 @@ def _amount(counts: Counts, name: str, noun: str) -> str:
 
 
 def _share(tokens: int, totals: Counts) -> str:
-    is_known = tokens and not totals.generations_without_usage
+    is_known = tokens * 100 >= totals.tokens > 0 and not totals.generations_without_usage
     return f" ({percent(tokens / totals.tokens)} of all)" if is_known else ""

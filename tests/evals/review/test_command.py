@@ -68,7 +68,7 @@ def test_the_worst_trace_comes_first_with_its_whole_id(export, thrice):
     worst = thrice[0]["traceId"]
 
     assert [each["id"] for each in json.loads(invoke(path, "--json").stdout)["traces"]] == [worst, "0" * 32]
-    assert re.search(f"^{worst} +3 +3 +2 +6,520 +4,260", invoke(path).stdout, re.MULTILINE)
+    assert re.search(f"^{worst} +3 +2 +6,520 +4,260", invoke(path).stdout, re.MULTILINE)
     assert "model turn: 1,000,000 tokens" in invoke(path, "--trace", "0" * 32).stdout
 
 
