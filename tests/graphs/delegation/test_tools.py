@@ -1,8 +1,12 @@
+from typing import Annotated, TypedDict
+
 import pytest
 from langchain.agents import create_agent
-from langchain_core.messages import ToolMessage
+from langchain_core.messages import AIMessage, ToolMessage
 from langchain_core.utils.function_calling import convert_to_openai_tool
 from langchain_openai import ChatOpenAI
+from langgraph.graph import START, StateGraph, add_messages
+from langgraph.prebuilt import ToolNode
 
 from handoff_gate_graphs import Call, ScriptedModel, call_model_tool, read_profile_tool
 from tests.support.openai_server import Fault, OpenAIServer, Reply
@@ -112,3 +116,14 @@ async def test_a_providers_failure_uses_the_cap_and_shows_no_key(play):
         (status, failed), (_, capped) = await play(hosted(server, cap=1), ask("ann"), ask("ann"))
     assert (status, "ann did not answer" in failed, "sk-hidden" in failed) == ("error", True, False)
     assert "used up" in capped
+
+
+def test_it_works_in_a_hand_built_graph_that_keeps_its_messages_under_another_key():
+    class State(TypedDict):
+        chat: Annotated[list, add_messages]
+
+    builder = StateGraph(State).add_edge(START, "tools")
+    builder.add_node("tools", ToolNode([call_model_tool(POOL, cap=1)], messages_key="chat"))
+    calls = [{"name": "call_model", "args": ask("ann").args, "id": id} for id in "12"]
+    state = builder.compile().invoke({"chat": [AIMessage("", tool_calls=calls)]})
+    assert [status for status, _ in results({"messages": state["chat"]})] == ["success", "error"]

@@ -221,6 +221,7 @@ def test_a_plain_arm_runs_beside_the_conditions(server, tmp_path):
         (BLIND + 'cards_from = "absent"', "holds no finished Stage 1"),
         (BLIND + 'taxonomy = "absent.toml"', "Cannot read"),
         (BLIND + PROFILE + 'cards_from = "run"', "keep one"),
+        (BLIND + 'profile_task = ["p1"]', "use 'profile_tasks'"),
         (PROFILE, "aware-c3 needs `judges`"),
         ('judges = ["openai:weak"]', "is in the pool"),
         ('conditions = ["aware"]', "no condition 'aware'; choose from blind"),

@@ -208,3 +208,13 @@ def test_on_tau_the_user_is_kept_apart_and_the_floor_is_shown(tmp_path):
     assert blind["cost"] > blind["peer_cost"] > 0
     assert records[-1].delegation.steps == records[-1].iterations - records[-1].workers
     assert any("domain_policy_compliance" in record.delegation.skill_counts for record in records)
+
+
+@pytest.mark.full
+def test_dask_workers_give_the_same_records(orchestrated, tmp_path):
+    spread = run(orchestrated.folder.with_name("study.toml"), out=tmp_path, scheduler="local", jobs=2)
+    varying = {"seconds": True, "trace_id": True, "delegation": {"delegations": {"__all__": {"seconds"}}}}
+    ours, theirs = (
+        [r.model_dump(exclude=varying) for r in read_records(x.folder)] for x in (orchestrated, spread)
+    )
+    assert ours == theirs
