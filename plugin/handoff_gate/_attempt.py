@@ -1,13 +1,13 @@
 """One spawn attempt on its way through the guards. However many it passes, it ends in one event."""
 
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolCall, ToolMessage
 from langchain_core.runnables import RunnableConfig
-from langgraph.errors import GraphBubbleUp
+from langgraph.errors import GraphBubbleUp, ParentCommand
 
 from handoff_gate._events import GateEvent, Listener, Reason, emit, kind_of
 from handoff_gate._handoffs import bookmark
@@ -18,11 +18,13 @@ from handoff_gate._outputs import (
     as_json,
     handoff_in,
     messages_in,
+    parts,
+    update_of,
     with_answer,
     with_update,
 )
 from handoff_gate._record import Content, Entry, Record, attempt_key
-from handoff_gate._results import judge
+from handoff_gate._results import Accept, judge, reports_failure
 from handoff_gate._runs import History, agent_run, graph_run, stamped
 from handoff_gate._state import as_update
 
@@ -47,6 +49,8 @@ class Attempt:
     calls: Sequence[ToolCall]
     """The unanswered calls of this step in order, this one among them."""
     runs_in_thread: bool = False
+    goal: str = ""
+    """What to show as the goal, where the call's arguments will not do."""
 
     # Filled in by the guards.
     listeners: list[Listener] = field(default_factory=list)
@@ -82,9 +86,6 @@ class Attempt:
         """The ids of the planner's messages. A worker may be given them, and they are not its work."""
         return {message.id for message in self.messages if message.id}
 
-    def answer_in(self, output: Output) -> BaseMessage:
-        return answer_in(output, self.call, self.known)
-
     def decide(self, reason: Reason, **details: Any) -> Entry:
         self.entry = self._entry(reason, **details)
         return self.entry
@@ -104,13 +105,24 @@ class Attempt:
         self.decide(reason, content="" if reason == "duplicate" else content)
         return reply(self.call, reason, content)
 
-    def conclude(self, output: Output, call: ToolCall, verdict: Callable[[BaseMessage], Reason]) -> Entry:
+    async def start(self, work: Awaitable[Output]) -> Output:
+        self.started = True
+        try:
+            return await work
+        except ParentCommand as leaving:  # a subgraph has finished, with a command for this graph
+            return replace(leaving.args[0], graph=None)
+
+    def conclude(
+        self, output: Output, call: ToolCall, accept: Accept | None = None, tools_used: tuple[str, ...] = ()
+    ) -> Entry:
         """Decides how the worker that gave `output` ended."""
-        answer = self.answer_in(output)
-        details = {"goal": as_json(call["args"]), "content": answer.content}
+        answer = answer_in(output, call, self.known)
+        details = {"goal": self.goal or as_json(call["args"]), "content": answer.content}
+        if self.host == "node" and any(reports_failure(update_of(part)) for part in parts(output)):
+            return self.decide("failed", **details)
         if (handoff := handoff_in(output)) and judge(answer, call) == "succeeded":
             return self.decide("handed_off", handoff=bookmark(handoff, self.messages), **details)
-        return self.decide(verdict(answer), **details)
+        return self.decide(judge(answer, call, accept, tools_used), **details)
 
     async def run(self, guarded: Awaitable[Output]) -> Output:
         """Awaits the guards and the worker, reports how the attempt ended, and saves the record."""
@@ -125,7 +137,7 @@ class Attempt:
             raise
         if self.is_twin:
             return output
-        entry = self.entry or self.conclude(output, self.call, lambda answer: judge(answer, self.call))
+        entry = self.entry or self.conclude(output, self.call)
         decisions = [(self.call, entry), *((call, twin) for call, twin, _ in self.twins)]
         for call, decision in decisions:
             await self._report(call, decision)

@@ -3,7 +3,6 @@
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from contextvars import ContextVar
 from difflib import get_close_matches
-from functools import partial
 from typing import Any
 
 from langchain.agents.middleware import (
@@ -15,7 +14,7 @@ from langchain.agents.middleware import (
     TracePolicy,
     omit_payload,
 )
-from langchain_core.messages import ToolCall
+from langchain_core.messages import ToolCall, ToolMessage
 from langchain_core.tools import BaseTool
 from langgraph.prebuilt import ToolNode
 from langgraph.runtime import Runtime
@@ -145,8 +144,7 @@ class SpawnGuard(Guard):
         attempt.listeners += [each for each in self._listeners if each not in attempt.listeners]
 
         async def proceed(admitted: ToolCall) -> Output:
-            attempt.started = True
-            return await handler(request.override(tool_call=admitted))
+            return await attempt.start(handler(request.override(tool_call=admitted)))
 
         gives_way = not (self._is_gate or attempt.passed_gate) and call["name"] in _gated(request.state, host)
         token = _attempt.set(attempt)
@@ -176,15 +174,16 @@ class RecordingGuard(SpawnGuard):
     async def _on_tool_call(
         self, request: ToolCallRequest, handler: ToolHandler, mode: Mode, host: Host
     ) -> Output:
-        output = await super()._on_tool_call(request, handler, mode, host)
-        if host == "agent" and request.tool_call["name"] not in self._names and handoff_in(output):
-            # Any handoff leaves the agent and its state behind, so the record goes along in the history.
-            record = agent_run(request.state)
-            keep = partial(stamped, record=record)
-            return with_answer(
-                output, request.tool_call, lambda m: m if KEY in m.response_metadata else keep(m)
-            )
-        return output
+        if request.tool_call["name"] in self._names:
+            return await super()._on_tool_call(request, handler, mode, host)
+        output = await handler(request)
+        if type(output) is ToolMessage or host != "agent" or not handoff_in(output):
+            return output
+        # Any handoff leaves the agent and its state behind, so the record goes along in the history.
+        record = agent_run(request.state)
+        return with_answer(
+            output, request.tool_call, lambda m: m if KEY in m.response_metadata else stamped(m, record)
+        )
 
 
 def tool_name(tool: object) -> str:
@@ -199,16 +198,15 @@ def without(tools: Sequence[Any], names: Collection[str]) -> list[Any]:
 
 def _open(request: ToolCallRequest, mode: Mode, host: Host) -> Attempt:
     messages, calls = last_request(history(request.state), request.tool_call)
-    is_asked = messages and any(
-        c["id"] == request.tool_call["id"] for c in getattr(messages[-1], "tool_calls", ())
-    )
+    asked = messages[-1] if messages else None
+    is_asked = any(call["id"] == request.tool_call["id"] for call in getattr(asked, "tool_calls", ()))
     return Attempt(
         host=host,
         mode=mode,
         config=request.runtime.config,
         state=request.state,
         messages=messages,
-        step=(is_asked and messages[-1].id) or execution().checkpoint_id,
+        step=(asked.id if asked and is_asked else None) or execution().checkpoint_id,
         call=request.tool_call,
         calls=calls,
         runs_in_thread=_runs_in_thread(request.tool),

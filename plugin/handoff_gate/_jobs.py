@@ -1,8 +1,8 @@
-"""Which job a call is for, and whether that job may still start a worker."""
+"""The gate's rules, as functions of the record: which job a call is for, and whether it may go ahead."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from langchain_core.messages import ToolCall
 from langchain_core.tools import BaseTool
@@ -12,6 +12,12 @@ from handoff_gate import _wording
 from handoff_gate._events import Reason
 from handoff_gate._record import Content, Entry, Record
 
+AfterSuccess = Literal["replay", "withdraw", "finish"]
+"""
+- `"replay"`: answer later calls with the first result.
+- `"withdraw"`: also take the tool off the model's list.
+- `"finish"`: end the run with the worker's result, with no further model call.
+"""
 FOLLOW_UP = "follow_up"
 """The argument that the gate adds to a tool, and takes off again."""
 
@@ -31,6 +37,8 @@ class Jobs:
     key: Callable[[ToolCall], object] | None
     follow_ups: int
     max_failures: int
+    max_replays: int | None
+    after_success: AfterSuccess
 
     def assign(self, record: Record, calls: Sequence[ToolCall]) -> list[Assignment]:
         """The jobs of one message's calls. Every task of the step works out the same answer."""
@@ -79,14 +87,22 @@ class Jobs:
     def all_done(self, record: Record) -> bool:
         return len({e.job for e in record.entries(self.tools) if e.succeeded}) > self.follow_ups
 
-    def wasted_turns(self, record: Record) -> int:
+    def ending(self, record: Record) -> Content | None:
+        """What the run ends with, if it is to end now."""
+        if self.after_success == "finish" and (success := self.success(record)):
+            return success.content
+        if self.max_replays is not None and self._wasted_turns(record) >= self.max_replays:
+            return self._last_word(record)
+        return None
+
+    def _wasted_turns(self, record: Record) -> int:
         """The model turns in which a call was blocked and no worker ran."""
         entries = record.entries(self.tools)
         return len(
             {e.step for e in entries if e.blocked} - {e.step for e in entries if e.succeeded or e.failed}
         )
 
-    def last_word(self, record: Record) -> Content:
+    def _last_word(self, record: Record) -> Content:
         """What a stopped run ends with: the result of the job that was asked for, or its last failure."""
         blocked = [entry for entry in record.entries(self.tools) if entry.blocked][-1]
         failures = [entry for entry in record.entries(self.tools, blocked.job) if entry.failed]

@@ -6,7 +6,6 @@ from functools import partial
 from typing import Any
 
 from langchain_core.messages import ToolCall, ToolMessage
-from langgraph.errors import ParentCommand
 from langgraph.types import Command
 
 from handoff_gate import _wording
@@ -17,7 +16,7 @@ from handoff_gate._jobs import Jobs
 from handoff_gate._journal import Journal, current_journal
 from handoff_gate._outputs import Output, as_json, parts, targets, with_answer, with_update, without_messages
 from handoff_gate._record import Entry
-from handoff_gate._results import Accept, judge
+from handoff_gate._results import Accept
 from handoff_gate._runs import execution
 from handoff_gate._used_tools import ToolWatcher
 
@@ -34,13 +33,6 @@ class Launcher:
         work = self._under_claim(attempt, proceed, call)
         # A thread cannot be cancelled. Its claim is held until it ends, so that a retry waits for it.
         return await (attempt.mode.uncancellable(work) if attempt.runs_in_thread else work)
-
-    def thread(self) -> str:
-        if (thread := execution().thread_id) is None:
-            raise GateError(
-                'ledger= tells requests apart by thread. Pass {"configurable": {"thread_id": ...}}.'
-            )
-        return str(thread)
 
     async def _under_claim(self, attempt: Attempt, proceed: Proceed, call: ToolCall) -> Output:
         with self.memory.using(attempt.record.id) as memory:
@@ -65,7 +57,7 @@ class Launcher:
         depth = outer.depth + 1 if outer else 0  # a planner inside a worker must not wait for that worker
         claims = Claims(memory, str(depth))
         if self.ledger:
-            claims = Claims(self.ledger, as_json([self.thread(), record.turn or record.id, depth]))
+            claims = Claims(self.ledger, as_json([required_thread(), record.turn or record.id, depth]))
         memory.writes.update(record.writes)
         return Journal(claims, memory.writes, attempt.known, depth)
 
@@ -73,15 +65,12 @@ class Launcher:
         watcher = ToolWatcher(call, attempt.known)
         for companion in reversed(attempt.deferred):
             proceed = partial(companion, attempt, proceed)
-        try:
-            with watcher.watching() if self.accept else nullcontext():
-                output = await proceed(call)
-        except ParentCommand as leaving:  # a subgraph has finished, with a command for this graph
-            output = replace(leaving.args[0], graph=None)
+        with watcher.watching() if self.accept else nullcontext():
+            output = await proceed(call)
         if attempt.entry:  # a companion refused it
             return output, attempt.entry
 
-        entry = attempt.conclude(output, call, lambda answer: judge(answer, call, self.accept, watcher.names))
+        entry = attempt.conclude(output, call, self.accept, watcher.names)
         if entry.reason == "rejected":
             entry = attempt.entry = replace(entry, content=_wording.rejected(entry.content))
             output = with_answer(output, call, partial(_as_error, entry=entry))
@@ -103,6 +92,12 @@ class Launcher:
         update = {key: value for part in parts(output) for key, value in without_messages(part).items()}
         goto = [target for part in parts(output) for target in _targets(part)]
         return with_update(Command(update=update, goto=goto), {}, [answer])
+
+
+def required_thread() -> str:
+    if (thread := execution().thread_id) is None:
+        raise GateError('ledger= tells requests apart by thread. Pass {"configurable": {"thread_id": ...}}.')
+    return str(thread)
 
 
 def _targets(part: Any) -> list[Any]:

@@ -14,7 +14,7 @@ from handoff_gate._attempt import NODE_CALL, Attempt, Stage
 from handoff_gate._events import Listener
 from handoff_gate._langgraph import as_runnable, read_state, sends_of_step
 from handoff_gate._mode import Mode, as_async, run_sync
-from handoff_gate._outputs import Output
+from handoff_gate._outputs import Output, answer_in, as_json, messages_in, with_update
 from handoff_gate._record import KEY
 from handoff_gate._runs import execution, history
 
@@ -32,10 +32,10 @@ def guarded_node(worker: Worker, name: str, admit: Stage, listeners: list[Listen
         attempt.listeners, attempt.runs_in_thread = listeners, runs_in_thread
 
         async def proceed(_: ToolCall) -> Output:
-            attempt.started = True
-            return _as_commands(await work(payload))
+            return _as_commands(await attempt.start(work(payload)))
 
-        return await attempt.run(admit(attempt, proceed, attempt.call))
+        output = await attempt.run(admit(attempt, proceed, attempt.call))
+        return output if attempt.started else _answering_all(output, attempt, payload)
 
     def invoke(payload: Any, config: RunnableConfig) -> Output:
         work = as_async(lambda given: runnable.invoke(given, config))
@@ -48,41 +48,60 @@ def guarded_node(worker: Worker, name: str, admit: Stage, listeners: list[Listen
 
 
 def _open(payload: Any, name: str, config: RunnableConfig, mode: Mode) -> Attempt:
-    info = execution()
+    info, messages, goal = execution(), history({"messages": read_state(config, "messages")}), ""
     sends, own = sends_of_step(config)
-    if own is None:
-        calls = {0: _as_call(payload, name, info.task_id)}
-    else:
+    if own is not None:
+        siblings = {place: send.arg for place, send in enumerate(sends) if send.node == sends[own].node}
         calls = {
-            place: _as_call(send.arg, name, f"{info.checkpoint_id}:{place}", is_sent=True)
-            for place, send in enumerate(sends)
-            if send.node == sends[own].node
+            place: _as_call(arg, name, f"{info.checkpoint_id}:{place}") for place, arg in siblings.items()
         }
+    elif asked := _routed_calls(payload):
+        calls = {0: ToolCall(name=name, args=asked[0]["args"], id=asked[0]["id"])}
+    else:  # the input is the whole state, which is not for a model to see
+        calls = {0: _as_call(payload, name, info.task_id)}
+        goal = as_json({"request": messages[-1].text if messages else name})
     return Attempt(
         host="node",
         mode=mode,
         config=config,
         state=None,  # a payload's copy of the record may be stale, so it is read from the graph
-        messages=history({"messages": read_state(config, "messages")}),
+        messages=messages,
         step=info.checkpoint_id,
         call=calls[own or 0],
         calls=list(calls.values()),
+        goal=goal,
     )
 
 
-def _as_call(payload: Any, name: str, identity: str, *, is_sent: bool = False) -> ToolCall:
+def _as_call(payload: Any, name: str, identity: str) -> ToolCall:
     """The attempt as `job=` and the events see it. A tool call that stands behind it lends its id."""
     fields = _fields(payload)
     asked = fields if fields.get("type") == "tool_call" else fields.get("tool_call")
-    messages = history(fields)
-    if not is_sent and messages and isinstance(messages[-1], AIMessage) and len(messages[-1].tool_calls) == 1:
-        asked = messages[-1].tool_calls[0]
     if isinstance(asked, Mapping) and asked.get("id"):
         return ToolCall(name=name, args=asked.get("args", {}), id=asked["id"])
     args = {key: value for key, value in fields.items() if key not in ("messages", "remaining_steps", KEY)}
-    if messages and not args:
+    identity = args.pop("tool_call_id", None) or f"{NODE_CALL}{identity}"
+    if not args and (messages := history(fields)):
         args = {"request": str(messages[-1].text)}
-    return ToolCall(name=name, args=args, id=args.pop("tool_call_id", None) or f"{NODE_CALL}{identity}")
+    return ToolCall(name=name, args=args, id=identity)
+
+
+def _routed_calls(state: Any) -> list[ToolCall]:
+    """The tool calls on which an edge led to the worker."""
+    messages = history(state)
+    return messages[-1].tool_calls if messages and isinstance(messages[-1], AIMessage) else []
+
+
+def _answering_all(output: Output, attempt: Attempt, payload: Any) -> Output:
+    """The worker would have answered every call that led to it, so its stand-in does."""
+    asked = _routed_calls(payload)
+    if len(asked) < 2 or sends_of_step(attempt.config)[1] is not None:
+        return output
+    answer = answer_in(output, attempt.call)
+    answered = {getattr(message, "tool_call_id", None) for message in messages_in(output)}
+    open_ids = [call["id"] for call in asked if call["id"] not in answered]
+    copies = [answer.model_copy(update={"tool_call_id": each, "id": None}) for each in open_ids]
+    return with_update(output, {}, copies)
 
 
 def _fields(value: Any) -> Mapping[str, Any]:

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -49,6 +49,10 @@ def json_object(text: str) -> dict[str, Any] | None:
         return None
 
 
+def reports_failure(result: Mapping[str, Any]) -> bool:
+    return isinstance(status := result.get("status"), str) and status.strip().lower() in FAILURE_STATUSES
+
+
 def judge(
     answer: BaseMessage, call: ToolCall, accept: Accept | None = None, tools_used: tuple[str, ...] = ()
 ) -> Reason:
@@ -57,8 +61,7 @@ def judge(
         return "invalid_call"
     if isinstance(answer, ToolMessage) and answer.status == "error":
         return "declined" if text.startswith(_DECLINED) else "failed"
-    status = (json_object(text) or {}).get("status")
-    if _STOPPED.match(text) or (isinstance(status, str) and status.strip().lower() in FAILURE_STATUSES):
+    if _STOPPED.match(text) or reports_failure(json_object(text) or {}):
         return "failed"
     if accept is None:
         return "succeeded"

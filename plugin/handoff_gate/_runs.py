@@ -9,7 +9,7 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.runtime import ExecutionInfo, get_runtime
 
 from handoff_gate._errors import GateError
-from handoff_gate._record import KEY, Record, merge
+from handoff_gate._record import KEY, Record, check_version, merge
 from handoff_gate._state import read_record
 
 History = Sequence[BaseMessage]
@@ -40,7 +40,7 @@ def begin_run(state: Any) -> Record:
     # An agent inside a swarm or a larger graph loses its state when it is left. The history keeps a copy.
     stored: dict[str, Any] = {}
     for message in messages:
-        if (stamp := _stamp_on(message)) and stamp.get("turn") == fresh.turn:
+        if stamp := _stamp_on(message, fresh.turn):
             stored = merge(stored, {**stamp, "number": fresh.number, "gated": []})
     return Record.load(stored) if stored else fresh
 
@@ -84,9 +84,10 @@ def stamped(message: ToolMessage, record: Record, only: str | None = None) -> To
     return message.model_copy(update={"response_metadata": {**message.response_metadata, KEY: stamp}})
 
 
-def _stamp_on(message: BaseMessage) -> dict[str, Any] | None:
-    if not (stamp := message.response_metadata.get(KEY)):
+def _stamp_on(message: BaseMessage, turn: str) -> dict[str, Any] | None:
+    if not (stamp := message.response_metadata.get(KEY)) or stamp.get("turn") != turn:
         return None
+    check_version(stamp)
     attempts = {key: {"content": message.content, **entry} for key, entry in stamp["attempts"].items()}
     return {**stamp, "attempts": attempts}
 

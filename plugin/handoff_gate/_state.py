@@ -45,6 +45,9 @@ class RecordChannel(BaseChannel[Stored, Stored, Stored]):
     def get(self) -> Stored:
         return {**self.stored, LIVE: self.live}
 
+    def is_available(self) -> bool:
+        return True
+
     def update(self, values: Sequence[Stored]) -> bool:
         before = self.stored
         for value in values:
@@ -62,8 +65,8 @@ class RecordChannel(BaseChannel[Stored, Stored, Stored]):
         return channel
 
     def copy(self) -> Self:
-        channel = self.from_checkpoint(self.stored)
-        channel.live = self.live
+        channel = type(self)(self.typ, self.key)
+        channel.stored, channel.live = self.stored, self.live
         return channel
 
 

@@ -55,6 +55,12 @@ def test_duplicates_in_one_message_start_one_worker(run, build, bank, events):
     check_history(result["messages"])
 
 
+def test_one_task_at_a_time_is_enough(run, build, bank):
+    app = build(says([launch(), launch()]), [bank.launch], HandoffGate("launch"))
+    run(app, config=thread(max_concurrency=1))
+    assert bank.paid == ["pay Alice"]
+
+
 def test_tools_named_together_share_one_gate(run, build, bank):
     other = both_ways(bank.work, "other")
     model = says([launch(), call("other", goal="again")], call("other", goal="and again"))
@@ -76,7 +82,9 @@ def test_a_provider_that_reuses_call_ids_changes_nothing(run, build, bank):
     assert bank.paid == ["pay Alice"]
 
 
-@pytest.mark.parametrize("checkpointer", [None, False], ids=["threads", "no checkpointer"])
+@pytest.mark.parametrize(
+    "checkpointer", [None, pytest.param(False, marks=pytest.mark.full)], ids=["threads", "no checkpointer"]
+)
 def test_fifty_concurrent_runs_share_nothing(build, bank, checkpointer):
     model = each_turn([launch(), launch()], launch())
     app = build(model, [bank.launch], HandoffGate("launch"), checkpointer=checkpointer)

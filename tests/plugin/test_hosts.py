@@ -154,6 +154,19 @@ def test_supervisor_lets_another_worker_follow_across_a_pause(run, bank):
     assert len(bank.paid) == 1
 
 
+def test_supervisor_hands_off_two_jobs_in_one_message_once_each(run, bank):
+    mailer = create_agent(forever("Mailed."), [], name="mailer")
+    both = [TO_PAYER, call("transfer_to_mailer")]
+    gate = HandoffGate("transfer_to_payer", "transfer_to_mailer", job=lambda call: call["name"])
+    result = run(supervisor(says(both, both, both), gate, payer(bank), mailer))
+    assert len(bank.paid) == 1
+    assert sum(message.text == "Mailed." for message in result["messages"]) == 1
+    assert {a.text.split("Its result: ")[1].splitlines()[0] for a in answers(result)[-2:]} == {
+        "Paid: receipt 1",
+        "Mailed.",
+    }
+
+
 def test_supervisor_without_the_state_fails_before_any_worker_runs(run, bank):
     with pytest.raises(GateError, match="state_schema=GateState"):
         run(supervisor(says(TO_PAYER), HandoffGate("transfer_to_payer"), payer(bank), state_schema=None))
@@ -255,13 +268,30 @@ def test_a_node_that_failed_is_tried_again(run, bank):
     assert "receipt 1" in result["messages"][-1].text
 
 
+def test_a_node_on_an_edge_fails_by_its_status_and_keeps_the_state_from_the_model(run, bank):
+    class State(GateState):
+        status: str
+        secret: str
+
+    def worker(_):
+        return {"status": "ok" if bank.work("A") else "failed", "messages": [AIMessage("Tried.")]}
+
+    bank.outcomes = [None]
+    node = HandoffGate("payer").node(worker)
+    app = StateGraph(State).add_sequence([(name, node) for name in "abc"]).add_edge(START, "a").compile()
+    result = run(app, {"messages": [HumanMessage("Pay.")], "secret": "hunter2"})
+    assert (bank.started, bank.paid) == (2, ["A"])
+    assert "already succeeded" in result["messages"][-1].text
+    assert "hunter2" not in result["messages"][-1].text
+
+
 def test_a_blocked_node_routes_as_its_worker_did_and_answers_the_tool_call(run, bank):
     def worker(state):
-        asked = state["messages"][-1].tool_calls[0]
+        (asked,) = state["messages"][-1].tool_calls
         answer = {"role": "tool", "content": bank.work(asked["args"]["goal"]), "tool_call_id": asked["id"]}
         return Command(update={"messages": [answer]}, goto="plan")
 
-    model = says(launch(), launch("pay Bob"))
+    model = says(launch(), launch("pay Bob"), [launch(), launch()])
     builder = StateGraph(GateState).add_node("launch", HandoffGate("launch").node(worker))
     builder.add_node("plan", lambda state: {"messages": [model.invoke(state["messages"])]})
     builder.add_edge(START, "plan")

@@ -43,9 +43,13 @@ def test_importing_the_gate_loads_nothing_heavy():
 
 def test_a_gate_keeps_nothing_of_a_finished_run(run, bank):
     app = agent(
-        each_turn(launch(), launch()), [bank.launch], gate := HandoffGate("launch"), checkpointer=False
+        model := each_turn(launch(), launch()),
+        [bank.launch],
+        gate := HandoffGate("launch"),
+        checkpointer=False,
     )
     answer = weakref.ref(answers(run(app))[0])
+    model.prompts.clear()
     gc.collect()
     assert answer() is None
     assert not gate._launcher.memory._runs

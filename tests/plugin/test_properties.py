@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from langchain_core.messages import AIMessage
@@ -35,14 +36,13 @@ def expected(turn):
     return paid, counts
 
 
-@settings(max_examples=30)
-@given(
-    turns,
-    st.sampled_from([kit.run_sync, kit.run_async]),
-    st.sampled_from([kit.agent, kit.graph]),
-    st.booleans(),
-)
-def test_the_promises_hold_and_the_three_counts_add_up(turns, run, build, is_cap_first):
+@pytest.mark.parametrize("examples", [10, pytest.param(100, marks=pytest.mark.full)])
+def test_the_promises_hold_and_the_three_counts_add_up(examples):
+    runs, builds = st.sampled_from([kit.run_sync, kit.run_async]), st.sampled_from([kit.agent, kit.graph])
+    settings(max_examples=examples)(given(turns, runs, builds, st.booleans())(play))()
+
+
+def play(turns, run, build, is_cap_first):
     paid, events, saver = [], kit.Events(), InMemorySaver()
 
     def work(job: str, conduct: str):
