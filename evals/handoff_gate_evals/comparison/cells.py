@@ -16,6 +16,7 @@ _MISSING |= {"na", "nan", "null", "none", "nil", "unknown"}
 _YES = "true t yes y 1 1.0 1,0 1.00 1,00 pass passed success correct ✓ ✔ ✅ wahr vrai verdadero vero waar"
 _NO = "false f no n 0 0.0 0,0 0.00 0,00 fail failed failure incorrect ✗ ✘ ❌ falsch faux falso onwaar"
 _FLAGS = dict.fromkeys(_YES.split(), 1.0) | dict.fromkeys(_NO.split(), 0.0)
+_PLAIN = re.compile(r"\d+(\.(?:\d\d?|\d{4,}))?", re.ASCII)
 _NEGATIVE = re.compile(r"[-\N{MINUS SIGN}\N{EN DASH}](.+)|\((.+)\)|(.+)-")
 _GAPS = " '\N{RIGHT SINGLE QUOTATION MARK}\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}"
 _NUMBERS = {
@@ -48,10 +49,13 @@ def flag(cell: Cell) -> float:
 
 def readings(cell: Cell, column: str, *, whole: bool) -> Readings:
     """Only the readings that the column allows: a count is whole, so `110,581` has one."""
+    most = _MOST.get(column, LARGEST)
+    plain = isinstance(cell, str) and _PLAIN.fullmatch(cell)
+    if plain and (value := float(cell)) <= most and not (whole and plain[1]):  # most cells, so kept quick
+        return {".": value} if plain[1] else {".": value, ",": value}
     found = _readings(cell, column) if isinstance(cell, str) else dict.fromkeys(_NUMBERS, cell)
     if not found:
         raise BadCell("is not a number; write one, or leave it blank if unknown")
-    most = _MOST.get(column, LARGEST)
     if min(found.values()) < 0:
         raise BadCell("is negative; write zero or more, or leave it blank if unknown")
     if not (found := {mark: value for mark, value in found.items() if isfinite(value) and value <= most}):
@@ -78,8 +82,6 @@ def chosen(found: Readings, mark: str | None) -> float:
 
 
 def _readings(text: str, column: str) -> Readings:
-    if text.isascii() and text.isdigit():
-        return dict.fromkeys(_NUMBERS, float(text))
     sign, text = 1, (text if text.isascii() else text.translate(_FULL_WIDTH)).casefold()
     if negative := _NEGATIVE.fullmatch(text):
         sign, text = -1, negative[negative.lastindex or 0]

@@ -60,9 +60,8 @@ def ablation(figures: Json) -> Iterator[Table]:
         ("left_out", "Each fix left out", "takes"),
     ):
         effects = {row["fix"]: row[key] for row in fixes if row[key]}
-        notes = [
-            f"Totals {'without → with' if key == 'alone' else 'with → without'} the fix; one figure means no change."
-        ]
+        order = "without → with" if key == "alone" else "with → without"
+        notes = [f"Totals {order} the fix; one figure means no change."]
         for fix, effect in effects.items():
             if effect[also]:
                 along = "is added to" if key == "alone" else "is measured without"

@@ -6,7 +6,7 @@ from markupsafe import Markup
 
 from handoff_gate_evals.comparison.comparison import Comparison
 from handoff_gate_evals.comparison.episodes import Json
-from handoff_gate_evals.comparison.tables import out_of
+from handoff_gate_evals.comparison.tables import gap_digits, out_of
 from handoff_gate_evals.comparison.verdict import interval
 from handoff_gate_evals.display import TIMES, counted, number, percent, times
 from handoff_gate_evals.plots import Axis, Estimate, Point, bar_plot, interval_plot, paired_plot
@@ -81,12 +81,10 @@ def _attempts(run: Comparison) -> Markup:
 
 
 def _gap(each: Json) -> Estimate:
-    test = each["success"]
-    text = (
-        f"{_points(test['difference'])} ({interval(test['interval'], 100, 0, sign=True)})"
-        if test["pairs"]
-        else ""
-    )
+    test, text = each["success"], ""
+    if test["pairs"]:
+        gap = number(100 * test["difference"], gap_digits(test), sign=True)
+        text = f"{gap} ({interval(test['interval'], 100, gap_digits(test), sign=True)})"
     return Estimate(each["arm"], test["difference"], test["interval"], text, _tone(each, "winner"))
 
 

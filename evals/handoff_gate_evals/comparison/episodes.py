@@ -1,7 +1,9 @@
 """The table of episodes. Inside this package a flag is 1, 0 or NaN, and NaN is always unknown."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from operator import attrgetter
+from functools import lru_cache
+from itertools import repeat
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -33,19 +35,29 @@ KIND_FLAGS = tuple(f"is_{kind}" for kind in (*FAILURE_CLASSES, *EVIDENCE))
 DERIVED = ("failure_class", "fair", "fixes", "failed_tests", *BY_ROLE, *KIND_FLAGS)
 """The columns of an exported table that a scorecard does not read back."""
 _JOINED = ("fixes", "budget", "failed_tests")
-_SCALARS = (*KEY, *FLAGS, *AMOUNTS, *COUNTS, *TEXTS)
-_scalars = attrgetter(*_SCALARS)
+_NUMBERS = ("repeat", *FLAGS, *AMOUNTS, *COUNTS)
+_NAMES = ("task", "arm", *TEXTS)
+_NO_ROLES = (None,) * len(BY_ROLE)
 
 
 def from_records(records: Iterable[EpisodeRecord]) -> pd.DataFrame:
-    rows = [(*_scalars(record), *_by_role(record), *_joined(record)) for record in records]
-    columns = dict(zip((*_SCALARS, *BY_ROLE, *_JOINED), zip(*rows, strict=True), strict=False))
-    for name in columns.keys() & {"repeat", *AMOUNTS, *COUNTS}:
+    """No record is kept, so memory grows only with the table."""
+    numbers_of, names_of = itemgetter(*_NUMBERS), itemgetter(*_NAMES)
+    numbers: list[Any] = []
+    names: list[Any] = []
+    for record in records:
+        fields = vars(record)
+        numbers += numbers_of(fields) + _by_role(record)
+        names += names_of(fields) + _joined(record)
+    columns: dict[str, Any] = {}
+    for flat, keys in ((numbers, (*_NUMBERS, *BY_ROLE)), (names, (*_NAMES, *_JOINED))):
+        columns |= {key: flat[place :: len(keys)] for place, key in enumerate(keys)}
+    for name in (*_NUMBERS, *BY_ROLE):
         if impossible := [value for value in set(columns[name]) if value and not 0 < value <= LARGEST]:
-            task, arm, *_ = rows[columns[name].index(impossible[0])]
-            where = one_line(f"{task} under {arm}")
+            row = columns[name].index(impossible[0])
+            where = one_line(f"{columns['task'][row]} under {columns['arm'][row]}")
             raise InputError(f"The record of {where} has an impossible {name}; restore it, or delete it.")
-    return from_columns(columns, len(rows))
+    return from_columns(columns, len(columns["task"]))
 
 
 def from_columns(columns: Mapping[str, Sequence[Any]], rows: int) -> pd.DataFrame:
@@ -59,7 +71,7 @@ def from_columns(columns: Mapping[str, Sequence[Any]], rows: int) -> pd.DataFram
         {
             **{name: column(name, object) for name in ("task", "arm")},
             "repeat": column("repeat", int, 0),
-            **{name: column(name, float) for name in (*FLAGS, *AMOUNTS, *COUNTS, *BY_ROLE)},
+            **{name: column(name, float, np.nan) for name in (*FLAGS, *AMOUNTS, *COUNTS, *BY_ROLE)},
             **{name: column(name, object) for name in (*TEXTS, *_JOINED)},
         }
     )
@@ -92,15 +104,20 @@ def total(counts: "pd.Series[float]") -> int | None:
     return None if counts.empty or counts.hasnans else int(counts.sum())
 
 
-def _by_role(record: EpisodeRecord) -> list[int | None]:
-    tokens, prompts = record.tokens_by_role, record.largest_prompt_by_role or {}
-    return [*(tokens.get(role, 0) if tokens else None for role in ROLES), *map(prompts.get, ROLES)]
+def _by_role(record: EpisodeRecord) -> tuple[int | None, ...]:
+    if not (tokens := record.tokens_by_role):
+        return _NO_ROLES
+    return (*map(tokens.get, ROLES, repeat(0)), *map((record.largest_prompt_by_role or {}).get, ROLES))
 
 
 def _joined(record: EpisodeRecord) -> tuple[str | None, str | None, str | None]:
-    limits = sorted(item for item in (record.budget or {}).items() if item[1] is not None)
     return (
         None if record.fixes is None else " ".join(record.fixes),
-        None if record.budget is None else ", ".join(f"{name} {limit:.12g}" for name, limit in limits),
+        None if record.budget is None else _limits(*record.budget.items()),
         "; ".join(record.failed_tests) or None,
     )
+
+
+@lru_cache
+def _limits(*limits: tuple[str, float | None]) -> str:
+    return ", ".join(f"{name} {limit:.12g}" for name, limit in sorted(limits) if limit is not None)

@@ -61,7 +61,7 @@ def json_rows(table: pd.DataFrame) -> list[Json]:
 
 def write_csv(path: Path, table: pd.DataFrame) -> None:
     """The byte-order mark tells Excel that the file is UTF-8."""
-    texts = {name: table[name].map(_inert, "ignore") for name in table.select_dtypes("string").columns}
+    texts = {name: table[name].map(_inert, "ignore") for name in table.columns if name not in _DTYPES}
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         table.assign(**texts, schema_version=SCHEMA_VERSION).to_csv(path, index=False, encoding="utf-8-sig")

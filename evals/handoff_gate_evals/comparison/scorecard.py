@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
-from itertools import chain
+from itertools import chain, repeat
 from pathlib import Path
 from typing import Any, TypeVar
 from unicodedata import normalize
@@ -27,6 +27,9 @@ _COLUMNS = {name.replace("_", ""): name for name in (*KEY, *FLAGS, *AMOUNTS, *_W
 _COLUMNS |= {"taskid": "task", "epoch": "repeat", "totaltokens": "tokens", "costusd": "cost"}
 _COLUMNS |= {"pass%": "pass_percentage", "passpct": "pass_percentage", "passpercentage%": "pass_percentage"}
 _FORMULA_GUARD = re.compile(r"^'(?='*\s*[=+@-])")
+_PADDING = (
+    " \t\r\n\0\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{IDEOGRAPHIC SPACE}\N{ZERO WIDTH SPACE}\ufeff"
+)
 _REMARKS = ("#", "//", "```")
 _SUMMARIES = ("total", "totals", "grand_total", "average", "mean", "overall")
 
@@ -74,7 +77,8 @@ def read_scorecard(path: Path) -> tuple[pd.DataFrame, list[str]]:
     if (version := max(filter(None, columns.get("schema_version", ())), default=0)) > SCHEMA_VERSION:
         raise InputError(f"{path} has schema version {version:g}; upgrade handoff-gate to read it.")
     columns["repeat"] = [repeat or 0 for repeat in columns.get("repeat", [0] * len(sheet.rows))]
-    columns["arm"] = _one_spelling(columns["arm"], {FLOOR_ARM: FLOOR_ARM})
+    spellings = {arm: FLOOR_ARM for arm in map(str.casefold, set(columns["arm"])) if _word(arm) == FLOOR_ARM}
+    columns["arm"] = _one_spelling(columns["arm"], spellings)
     episodes = from_columns(columns, len(sheet.rows))
     # Ids that differ only in letter case are one task, unless an arm has a row for each.
     merged = episodes.assign(task=pd.Series(_one_spelling(columns["task"], {}), dtype=object))
@@ -106,12 +110,15 @@ def _read_sheet(path: Path) -> _Sheet:
             raise InputError(f"{path} {cause}; a scorecard starts like task,arm,success,tokens.")
         places = _places(table.header, path)
         rows: list[int] = []
-        columns: dict[str, list[Cell]] = {name: [] for name in places}
+        flat: list[str] = []
         for number, row in table.rows:
             if row[places["arm"]] or not _is_aside(row):
                 rows.append(number)
-                for name, place in places.items():
-                    columns[name].append(row[place].strip().strip("\0"))
+                flat += row
+    width = len(table.header)
+    columns: dict[str, list[Cell]] = {
+        name: list(map(str.strip, flat[place::width], repeat(_PADDING))) for name, place in places.items()
+    }
     ignored = [name for name in table.header if name and not _column(name) and name not in DERIVED]
     return _Sheet(path, rows, columns, ignored, "." if table.delimiter == "," else None)
 
@@ -191,10 +198,7 @@ def _word(cell: Cell) -> str:
 
 def _one_spelling(names: list[str], spellings: dict[str, str]) -> list[str]:
     """Names that differ only in letter case take the first spelling."""
-    first = {
-        name: spellings.get(_word(name)) or spellings.setdefault(name.casefold(), name)
-        for name in dict.fromkeys(names)
-    }
+    first = {name: spellings.setdefault(name.casefold(), name) for name in dict.fromkeys(names)}
     return [first[name] for name in names]
 
 
@@ -220,7 +224,9 @@ def _numbers(sheet: _Sheet) -> dict[str, dict[Cell, float]]:
 
     def choose(name: str) -> dict[Cell, float]:
         mark = cells.decimal_mark(found[name].values()) or file_mark or sheet.decimal_mark
-        return sheet.distinct(name, lambda cell: cells.chosen(found[name][cell], mark))
+        if mark:
+            return {cell: cells.chosen(each, mark) for cell, each in found[name].items()}
+        return sheet.distinct(name, lambda cell: cells.chosen(found[name][cell], None))
 
     found = {name: read(name) for name in sheet.columns if name in (*AMOUNTS, *_WHOLE)}
     file_mark = cells.decimal_mark(each for column in found.values() for each in column.values())

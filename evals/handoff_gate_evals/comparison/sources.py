@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from handoff_gate_evals.comparison.episodes import KEY, from_records
@@ -125,12 +126,15 @@ def _run(folder: Path) -> Source:
     notes = [*[SCRIPTED_NOTE] * manifest.scripted, *manifest.notes]
     if unfinished := max(0, (manifest.planned_episodes or 0) - stored):
         notes.append(f"Unfinished: {counted(unfinished, 'episode')} still to run. The same --out resumes.")
-    order = {"task": manifest.cohort.get("tasks") or (), "arm": arms}
-    episodes = episodes.sort_values(KEY, key=lambda column: _ranks(column, order.get(str(column.name), ())))
+    tasks = manifest.cohort.get("tasks") or ()
+    order = np.lexsort(
+        [episodes["repeat"].tolist(), _ranks(episodes["arm"], arms), _ranks(episodes["task"], tasks)]
+    )
+    episodes = episodes.take(order).reset_index(drop=True)
     return Source(
         name=manifest.name,
         path=folder,
-        episodes=episodes.assign(folder=str(folder), stored_task=episodes["task"]).reset_index(drop=True),
+        episodes=episodes.assign(folder=str(folder), stored_task=episodes["task"]),
         arms=[arm for arm in arms if own is None or arm in own],
         baseline=manifest.baseline,
         ablation_of=manifest.ablation_of,
@@ -140,9 +144,10 @@ def _run(folder: Path) -> Source:
     )
 
 
-def _ranks(column: "pd.Series[str]", first: Iterable[str]) -> "pd.Series[int]":
-    names = dict.fromkeys([*first, *sorted(column.unique())])
-    return column.map({name: rank for rank, name in enumerate(names)})
+def _ranks(column: "pd.Series[str]", first: Iterable[str]) -> list[int]:
+    names = column.tolist()
+    ranks = {name: rank for rank, name in enumerate(dict.fromkeys([*first, *sorted(set(names))]))}
+    return [ranks[name] for name in names]
 
 
 def _joined(sources: Sequence[Source]) -> Source:

@@ -30,6 +30,11 @@ def out_of(part: int | None, whole: int) -> str:
     return UNKNOWN if part is None or not whole else f"{part:,}/{whole:,}"
 
 
+def gap_digits(test: Json) -> int:
+    """Whole points, until there are enough pairs to tell tenths apart."""
+    return int(test["pairs"] > 500)
+
+
 def arms(run: Comparison) -> Table:
     rows = _shown(run)
     by_scenario = any(arm["sgc"] not in (None, arm["tgc"]) for arm in rows.values())
@@ -77,8 +82,8 @@ def success(run: Comparison) -> Table:
             rows[f"{each['arm']}, fair pairs"] = each["fair_success"]
     cells: Cells = {
         **{name: _count(name) for name in ("wins", "losses", "ties")},
-        "gap": lambda test: number(100 * test["difference"], sign=True),
-        "95% interval": lambda test: interval(test["interval"], 100, 0, sign=True),
+        "gap": lambda test: number(100 * test["difference"], gap_digits(test), sign=True),
+        "95% interval": lambda test: interval(test["interval"], 100, gap_digits(test), sign=True),
         "p": lambda test: p_value(test["p"]),
         "Holm": lambda test: p_value(test["p_corrected"] if len(run.contrasts) > 1 else None),
     }
@@ -164,23 +169,21 @@ def tasks(run: Comparison, most: int, arms_across: int) -> Iterator[Table]:
 
 
 def _task_cells(episodes: pd.DataFrame, shown: Sequence[str]) -> dict[Any, str]:
-    cells = {}
     rows = episodes.loc[episodes["task"].isin(shown), ["task", "success", "pass_percentage", "tokens"]]
-    for task, group in rows.groupby("task"):
-        verdicts, score, tokens = (
-            group["success"].dropna(),
-            group["pass_percentage"].mean(),
-            group["tokens"].mean(),
-        )
-        if len(group) > 1 and len(verdicts):
-            verdict = out_of(int(verdicts.sum()), len(verdicts))
-        elif verdicts.any():
-            verdict = "pass"
-        else:
-            verdict = ("FAIL" if len(verdicts) else "none") + f" ({score:.0f}%)" * pd.notna(score)
-        spent = number(tokens) if tokens < 10_000 else f"{number(tokens / 1000)}k"
-        cells[task] = f"{verdict} {spent}" if pd.notna(tokens) else verdict
-    return cells
+    by_task = rows.groupby("task")
+    figures = by_task.mean().assign(episodes=by_task.size(), judged=by_task["success"].count())
+    return {task: _task_cell(*row) for task, *row in figures.itertuples()}
+
+
+def _task_cell(rate: float, score: float, tokens: float, episodes: int, judged: int) -> str:
+    if episodes > 1 and judged:
+        verdict = out_of(round(rate * judged), judged)
+    elif rate == 1:
+        verdict = "pass"
+    else:
+        verdict = ("FAIL" if judged else "none") + f" ({score:.0f}%)" * pd.notna(score)
+    spent = number(tokens) if tokens < 10_000 else f"{number(tokens / 1000)}k"
+    return f"{verdict} {spent}" if pd.notna(tokens) else verdict
 
 
 def findings(run: Comparison) -> Table:

@@ -172,7 +172,7 @@ def _tasks(rows: Sequence[Json]) -> str:
 
 def _spawns(run: Comparison, arm: str) -> Iterator[str]:
     figures = run.arms[arm]
-    if figures["spawn_attempts"] and figures["workers"] is not None:
+    if figures["spawn_attempts"] and figures["workers"] is not None and run.source.study_records is None:
         attempts = counted(figures["spawn_attempts"], "spawn attempt")
         launched = f"{attempts} launched {counted(figures['workers'], 'worker')}"
         duplicates = (

@@ -1,5 +1,8 @@
 """`handoff-gate report`, and the way that `run` shows its result too."""
 
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -45,13 +48,25 @@ def report(
     as_json: JsonFlag = False,
 ) -> None:
     """Say which arm won, what it cost and what was left out."""
-    from handoff_gate_evals.comparison.report import report as make_report
+    with _rare_garbage_collection():
+        from handoff_gate_evals.comparison.report import report as make_report
 
-    result = make_report(*sources, baseline=baseline)
-    if csv:
-        result.write_csv(csv)
-        note(f"Tables: {csv}")
-    show(result, as_json=as_json, html=html, fail_on=fail_on)
+        result = make_report(*sources, baseline=baseline)
+        if csv:
+            result.write_csv(csv)
+            note(f"Tables: {csv}")
+        show(result, as_json=as_json, html=html, fail_on=fail_on)
+
+
+@contextmanager
+def _rare_garbage_collection() -> Iterator[None]:
+    """A large report makes millions of objects and few cycles, so looking for cycles is mostly wasted."""
+    usual = gc.get_threshold()
+    gc.set_threshold(200_000)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
 
 
 def show(
