@@ -44,6 +44,10 @@ def points(share: float) -> str:
     return number(100 * share, 1, sign=True)
 
 
+def _cents(amount: float) -> str:
+    return number(100 * amount, 2, sign=True)
+
+
 def _estimate(figures: Figures, name: str, show: Callable[[float], str] = percent) -> str:
     return with_interval(figures[name], figures["intervals"][name], show)
 
@@ -118,8 +122,8 @@ def _contrasts(study: Figures) -> Table:
     rows |= {f"{name} effect": effect for name, effect in study["effects"].items() if effect}
     shows: dict[str, Callable[[float], str]] = {
         "quality": points,
-        "fidelity_at_1": points,
-        "cost": lambda amount: number(amount, 4, sign=True),
+        "fidelity_at_1": lambda share: number(100 * share, sign=True),
+        "cost": _cents,
     }
     notes = [
         "The tool effect is aware-tool-only minus blind." if study["effects"]["tool"] else "",
@@ -129,7 +133,7 @@ def _contrasts(study: Figures) -> Table:
     ]
     return Table(
         "Paired differences from blind",
-        ["condition", "quality, points", "fidelity@1, points", "cost, $"],
+        ["condition", "quality, points", "fidelity@1, points", "cost, cents"],
         [
             [
                 name,
@@ -161,14 +165,14 @@ def _regression(regression: Figures) -> Table:
 def _gains(gains: Sequence[Figures]) -> Table:
     return Table(
         "Agents that gain on both quality and cost",
-        ["suite", "agent", "condition", "quality, points", "cost, $"],
+        ["suite", "agent", "condition", "quality, points", "cost, cents"],
         [
             [
                 own["suite"],
                 own["agent"],
                 own["condition"],
                 points(own["quality"]),
-                number(own["cost"], 4, sign=True),
+                _cents(own["cost"]),
             ]
             for own in gains
         ],
