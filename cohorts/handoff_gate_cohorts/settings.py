@@ -30,6 +30,11 @@ class ModelSpec(Settings, frozen=True):
     def scripted(self) -> bool:
         return self.name.partition(":")[0] == SCRIPTED
 
+    @property
+    def variant(self) -> str | None:
+        """What follows `scripted:`."""
+        return self.name.partition(":")[2] or None
+
     @model_validator(mode="before")
     @classmethod
     def _from_name(cls, value: Any) -> Any:

@@ -18,7 +18,7 @@ from handoff_gate_graphs.errors import AgentBudgetSpent
 from handoff_gate_graphs.fixes import Fix, completed
 from handoff_gate_graphs.side_tools import NOTE_TOOLS, ask_clarifying_question, note_tools
 from handoff_gate_graphs.single import Graph, single_agent
-from handoff_gate_graphs.toolbox import SEARCH_TOOL, Toolbox, search_tool
+from handoff_gate_graphs.toolbox import SEARCH_TOOL, search_tool
 
 SPAWN_TOOL = "create_agent"
 
@@ -54,8 +54,7 @@ def planner_agent(
         model,
         [spawn, search, ask_clarifying_question, *notes, *extra_tools],
         system_prompt=prompts.joined(prompts.PLANNER, briefing),
-        # The empty toolbox answers a wrong tool name as a worker's does.
-        middleware=[*middleware, *_guards(fixes, registered), Toolbox([])],
+        middleware=[*middleware, *_guards(fixes, registered)],
         name="planner",
     )
 

@@ -39,12 +39,12 @@ class Playbook:
             return self._plan(scene)
         if _IDLE_GOAL in scene.request:
             return _idle()
-        return _searching(self.solve(scene.request), scene)
+        return _searching(self.solve(scene.request), scene, self.tools)
 
     def _plan(self, scene: Scene) -> Steps:
         if self.asks_human and "ask_clarifying_question" in scene.tools:
             yield Call("ask_clarifying_question", {"question": "Shall I go ahead exactly as written?"})
-        yield Call("search_tools", {"query": scene.request})
+        yield _lookups(self.tools) or [Call("search_tools", {"query": scene.request})]
         later_request = ""
         while True:
             later_request = yield (yield from self._delegate(later_request))
@@ -79,8 +79,15 @@ def _idle() -> Steps:
     return "All taken care of."
 
 
-def _searching(steps: Steps, scene: Scene) -> Steps:
-    """Plays `steps`, and looks each tool up before its first use unless the agent started with it."""
+def _lookups(names: Sequence[str]) -> list[Call]:
+    return [Call("search_tools", {"query": name}) for name in names]
+
+
+def _searching(steps: Steps, scene: Scene, foreseen: Sequence[str]) -> Steps:
+    """Plays `steps`, and looks each tool up before its first use unless the agent started with it.
+
+    The `foreseen` ones go in one message, as a planner's do, or the script would favour planners.
+    """
     known = set(scene.starting_tools)
     result = None
     while True:
@@ -88,9 +95,9 @@ def _searching(steps: Steps, scene: Scene) -> Steps:
             step = steps.send(result)
         except StopIteration as end:
             return str(end.value)
-        unseen = [name for name in _names(step) if name not in known]
+        unseen = [name for name in dict.fromkeys([*foreseen, *_names(step)]) if name not in known]
         if unseen and "search_tools" in scene.tools:
-            yield [Call("search_tools", {"query": name}) for name in unseen]
+            yield _lookups(unseen)
             known.update(unseen)
         result = yield step
 

@@ -2,13 +2,11 @@
 
 import asyncio
 import json
-from collections import defaultdict
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from difflib import get_close_matches
 from typing import Any
 
-from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse, ToolCallRequest
+from langchain.agents.middleware import ToolCallRequest
 from langchain_core.messages import AIMessage, AnyMessage, ToolMessage
 from langchain_core.tools import BaseTool, StructuredTool
 from langgraph.types import Command
@@ -19,6 +17,7 @@ MAX_BOUND_TOOLS = 128
 """The most that providers accept in one request."""
 SEARCH_TOOL = "search_tools"
 SEARCH_RESULTS = 8
+ToolHandler = Callable[[ToolCallRequest], Awaitable[ToolMessage | Command[Any]]]
 
 _QUERY = {
     "type": "object",
@@ -44,57 +43,46 @@ def search_tool(pack: Sequence[BaseTool], purpose: str) -> BaseTool:
     )
 
 
-class Toolbox(AgentMiddleware):
-    """Binds the `preloaded` tools of a pack, and those that the agent has found or called since.
-
-    The calls of one message run in the order written: `cd` then `ls` must not race.
-    """
+class Toolbox:
+    """Binds the `preloaded` tools of a pack, and those that the agent has found or called since."""
 
     def __init__(self, pack: Sequence[BaseTool], *, preloaded: Iterable[str] = ()) -> None:
         self._pack = {tool.name: tool for tool in pack}
         self._preloaded = list(preloaded)
-        self._finished: dict[str | None, asyncio.Event] = defaultdict(asyncio.Event)
+        self._turn = asyncio.Lock()
+        self._broken_step: object = None
 
-    async def awrap_model_call(
-        self, request: ModelRequest, handler: Callable[[ModelRequest], Awaitable[ModelResponse]]
-    ) -> ModelResponse:
-        wanted = [name for name in (*self._preloaded, *_mentioned(request.messages)) if name in self._pack]
-        kept = set(list(dict.fromkeys(reversed(wanted)))[: MAX_BOUND_TOOLS - len(request.tools)])
-        # First-seen order keeps the request's prefix stable, for providers' prompt caches.
-        bound = [self._pack[name] for name in dict.fromkeys(wanted) if name in kept]
-        return await handler(request.override(tools=[*request.tools, *bound]))
+    def bound(self, messages: Sequence[AnyMessage], room: int) -> tuple[str, ...]:
+        """The most recently wanted names, in first-seen order, which suits providers' prompt caches."""
+        wanted = [name for name in (*self._preloaded, *_mentioned(messages)) if name in self._pack]
+        kept = set(list(dict.fromkeys(reversed(wanted)))[:room])
+        return tuple(name for name in dict.fromkeys(wanted) if name in kept)
 
-    async def awrap_tool_call(
-        self,
-        request: ToolCallRequest,
-        handler: Callable[[ToolCallRequest], Awaitable[ToolMessage | Command[Any]]],
-    ) -> ToolMessage | Command[Any]:
+    def tools(self, names: Iterable[str]) -> list[BaseTool]:
+        return [self._pack[name] for name in names]
+
+    async def call(self, request: ToolCallRequest, handler: ToolHandler) -> ToolMessage | Command[Any]:
+        """A pack's calls in one message run in the order written: `cd` then `ls` must not race."""
         name = request.tool_call["name"]
         if request.tool is not None:
             return await handler(request)
-        if name in self._pack:
-            async with self._in_order(request):
+        if name not in self._pack:
+            return _unknown(request, [*self._pack, *(tool.name for tool in request.runtime.tools)])
+        async with self._turn:
+            if self._broken_step is request.state:
+                raise asyncio.CancelledError  # an earlier call raised, and the agent has stopped
+            try:
                 return await handler(request.override(tool=self._pack[name]))
-        known = [*self._pack, *(tool.name for tool in request.runtime.tools)]
-        nearest = ", ".join(get_close_matches(name, known, n=5, cutoff=0))
-        return ToolMessage(
-            f"No tool named '{name}'. The nearest are: {nearest}.",
-            name=name,
-            tool_call_id=request.tool_call["id"],
-            status="error",
-        )
+            except Exception:
+                self._broken_step = request.state
+                raise
 
-    @asynccontextmanager
-    async def _in_order(self, request: ToolCallRequest) -> AsyncIterator[None]:
-        asked = next(m for m in reversed(request.state["messages"]) if isinstance(m, AIMessage))
-        ids = [call["id"] for call in asked.tool_calls if call["name"] in self._pack]
-        place = ids.index(request.tool_call["id"])
-        if place:
-            await self._finished[ids[place - 1]].wait()
-            self._finished.pop(ids[place - 1], None)
-        yield
-        if place < len(ids) - 1:
-            self._finished[ids[place]].set()
+
+def _unknown(request: ToolCallRequest, known: list[str]) -> ToolMessage:
+    name = request.tool_call["name"]
+    nearest = ", ".join(get_close_matches(name, known, n=5, cutoff=0))
+    answer = f"No tool named '{name}'. The nearest are: {nearest}."
+    return ToolMessage(answer, name=name, tool_call_id=request.tool_call["id"], status="error")
 
 
 def _mentioned(messages: Sequence[AnyMessage]) -> Iterable[str]:

@@ -1,5 +1,6 @@
 """Sets a run up, cheapest check first, and takes it down whatever happens."""
 
+import os
 from collections.abc import Sequence
 from contextlib import AsyncExitStack, ExitStack
 from dataclasses import dataclass
@@ -61,6 +62,8 @@ def execute(
     selection = cohort.tasks if plan.selection is None else plan.selection
     player = Player(cohort, suite, models)
     suite.check(selection, scripted=any(spec.scripted for spec in plan.models))
+    for variant in {spec.variant for spec in plan.models if spec.scripted}:
+        suite.check_script(variant)
     _check_prices(cohort, models)
     settings = without_keys(cohort.model_dump(mode="json")) | dict(plan.settings)
 
@@ -71,17 +74,21 @@ def execute(
         bar = stack.enter_context(Progress(progress))
         if cohort.mcp:
             finish(check_mcp_servers(cohort))
-        suite.prepare(selection, bar.note)
-        tasks = _checked_tasks(player, selection, models)
-        versions = {"task_versions": {task.id: task.version or "" for task in tasks}}
-        store.require_same(versions)
-        manifest = store.manifest or _manifest(cohort, plan, settings | versions, suite, tasks)
+        try:
+            suite.prepare(selection, bar.note)
+            tasks = _checked_tasks(player, selection, models)
+            versions = {"task_versions": {task.id: task.version or "" for task in tasks}}
+            store.require_same(versions)
+            manifest = store.manifest or _manifest(cohort, plan, settings | versions, suite, tasks)
+        except BaseException:
+            finish(suite.close())
+            raise
 
         async def play_all() -> None:
             async with AsyncExitStack() as resources:
                 resources.push_async_callback(suite.close)
                 play: Play = partial(player.play, run_id=manifest.run_id)
-                slots = jobs or 1
+                slots = jobs or _usual_jobs(models)
                 if scheduler:
                     remote = cluster(scheduler, jobs, Assignment(manifest.run_id, cohort, models, selection))
                     play, slots = await resources.enter_async_context(remote)
@@ -103,6 +110,11 @@ def execute(
                 bar.note(f"Stopped. What has finished is kept; resume with --out {store.folder}")
             raise
         return Outcome(store.folder, None)
+
+
+def _usual_jobs(models: Sequence[ModelSpec]) -> int:
+    """A provider's rate limit is unknown, so only scripts run several at once unasked."""
+    return min(os.cpu_count() or 1, 4) if all(spec.scripted for spec in models) else 1
 
 
 def _new_folder(name: str) -> Path:

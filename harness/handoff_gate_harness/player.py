@@ -59,7 +59,7 @@ class Player:
         if isinstance(spec, BaseChatModel):
             inner, name = spec, getattr(spec, "model_name", type(spec).__name__)
         elif spec.scripted:
-            inner, name = self.suite.scripted_model(task, spec.name.partition(":")[2] or None), spec.name
+            inner, name = self.suite.scripted_model(task, spec.variant), spec.name
         else:
             inner, name = self._hosted_model(spec), spec.name
         return MeteredModel(

@@ -80,6 +80,10 @@ class Suite(ABC):
         """Reject what can be rejected before any slow set-up."""
         return
 
+    def check_script(self, variant: str | None) -> None:
+        """Reject a `scripted:<variant>` that does not exist, also before any slow set-up."""
+        return
+
     def prepare(self, selection: Sequence[str], progress: Callable[[str], None]) -> None:
         """Install, download or generate what `selection` needs, naming each step to `progress`."""
         return

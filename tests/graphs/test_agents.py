@@ -96,6 +96,16 @@ async def test_the_calls_of_one_message_run_in_the_order_written(pack, ran):
     assert ran == ["shop__item_0", "shop__item_1", "shop__item_2"]
 
 
+async def test_no_call_runs_after_one_that_raised(pack, ran):
+    def script(scene):
+        yield [Call("shop__item_0"), Call("shop__item_1", {"delay": "never"}), Call("shop__item_2")]
+
+    with pytest.raises(TypeError):
+        await ask(single_agent(ScriptedModel(script=script), pack))
+    await asyncio.sleep(0.05)
+    assert ran == ["shop__item_0"]
+
+
 def pay(request):
     yield Call(PAY)
     return "Paid."

@@ -115,7 +115,9 @@ def test_a_record_that_cannot_be_read_is_named_and_kept(tmp_path, out, edit, mes
 
 def test_a_run_budget_counts_earlier_spending_and_can_be_raised(tmp_path, out):
     def limited(tokens):
-        return run(cohort_file(tmp_path, f"{SIMPLE}[budget]\nrun_tokens = {tokens}\n", count=3), out=out)
+        return run(
+            cohort_file(tmp_path, f"{SIMPLE}[budget]\nrun_tokens = {tokens}\n", count=3), out=out, jobs=1
+        )
 
     for _ in range(2):
         assert "run_tokens = 1 is spent" in limited(1).unfinished

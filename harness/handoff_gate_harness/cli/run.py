@@ -1,5 +1,6 @@
 """`handoff-gate run`."""
 
+import gc
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
@@ -27,7 +28,9 @@ def run(
     ablate: Annotated[
         bool, typer.Option("--ablate", help="Add arms with each fix alone and left out.")
     ] = False,
-    jobs: Annotated[int | None, typer.Option(metavar="N", help="Episodes at once. Default: 1.")] = None,
+    jobs: Annotated[
+        int | None, typer.Option(metavar="N", help="Episodes at once. Default: 1, or up to 4 when scripted.")
+    ] = None,
     scheduler: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="Play on this Dask cluster, or on a 'local' one.")
     ] = None,
@@ -38,6 +41,8 @@ def run(
     """Run a cohort's arms on its tasks, and report on them."""
     from handoff_gate_harness import api
 
+    gc.freeze()  # or every full collection walks all the libraries that have just been loaded
+    gc.set_threshold(10_000)
     result = api.run(
         cohort,
         model=model,

@@ -4,7 +4,11 @@ from collections.abc import Callable
 from typing import Any
 from uuid import UUID
 
+import orjson
+from langchain_core.messages import ToolMessage
+from langfuse import LangfuseOtelSpanAttributes
 from langfuse.langchain import CallbackHandler
+from opentelemetry.trace import get_current_span
 
 from handoff_gate_harness.errors import InfrastructureError
 from handoff_gate_harness.models.meter import CallRefused
@@ -47,7 +51,17 @@ class LeanHandler(CallbackHandler):
             super().on_chain_end(no_state, run_id=run_id, parent_run_id=kwargs.get("parent_run_id"))
 
     def on_chat_model_start(self, serialized: Any, messages: Any, **kwargs: Any) -> None:
-        super().on_chat_model_start(serialized, messages, **self._lean(kwargs))
+        """The SDK walks every prompt in Python. Where it is plain JSON, orjson writes it instead."""
+        lean, params = self._lean(kwargs), dict(kwargs.get("invocation_params") or {})
+        tools = [{"role": "tool", "content": tool} for tool in params.pop("tools", None) or ()]
+        try:
+            prompt = orjson.dumps([*self._create_message_dicts(messages[0]), *tools])
+        except (TypeError, ValueError):
+            super().on_chat_model_start(serialized, messages, **lean)
+        else:
+            lean["invocation_params"] = params
+            super().on_chat_model_start(serialized, [], **lean)
+            get_current_span().set_attribute(LangfuseOtelSpanAttributes.OBSERVATION_INPUT, prompt.decode())
 
     def on_llm_start(self, serialized: Any, prompts: Any, **kwargs: Any) -> None:
         super().on_llm_start(serialized, prompts, **self._lean(kwargs))
@@ -63,6 +77,11 @@ class LeanHandler(CallbackHandler):
     def on_tool_start(self, serialized: Any, input_str: str, **kwargs: Any) -> None:
         kwargs.pop("color", None)
         super().on_tool_start(serialized, input_str, **self._lean(kwargs))
+
+    def on_tool_end(self, output: Any, **kwargs: Any) -> None:
+        if isinstance(output, ToolMessage) and output.status == "success":
+            output = {"content": output.content, "tool_call_id": output.tool_call_id}
+        super().on_tool_end(output, **kwargs)
 
     def on_tool_error(self, error: BaseException, **kwargs: Any) -> None:
         if isinstance(error, InfrastructureError):  # a graph may swallow it, and then be blamed for it

@@ -60,6 +60,13 @@ class AppWorldSuite(Suite):
         if names and scripted:
             raise _no_script(names[0])
 
+    def check_script(self, variant: str | None) -> None:
+        from handoff_gate_cohorts.starter.playbooks import VARIANTS
+
+        if variant is not None and variant not in VARIANTS:
+            known = ", ".join(f"scripted:{name}" for name in VARIANTS)
+            raise InputError(f"There is no model scripted:{variant} for AppWorld; use scripted, {known}.")
+
     def prepare(self, selection: Sequence[str], progress: Callable[[str], None]) -> None:
         python = install.side_python(progress)
         names = _official(selection)
@@ -107,14 +114,12 @@ class AppWorldSuite(Suite):
                 environment.close()
 
     def scripted_model(self, task: Task, variant: str | None) -> BaseChatModel:
-        from handoff_gate_cohorts.starter.playbooks import VARIANTS, playbook
+        from handoff_gate_cohorts.starter.playbooks import playbook
         from handoff_gate_graphs.scripted import ScriptedModel
 
         if task.id not in starter.strata():
             raise _no_script(task.id)
-        if variant is not None and variant not in VARIANTS:
-            known = ", ".join(f"scripted:{name}" for name in VARIANTS)
-            raise InputError(f"There is no model scripted:{variant} for AppWorld; use scripted, {known}.")
+        self.check_script(variant)
         return ScriptedModel(script=playbook(task.id, variant))
 
     async def close(self) -> None:
