@@ -8,6 +8,7 @@ from handoff_gate_evals.comparison.comparison import Comparison
 from handoff_gate_evals.comparison.episodes import Json
 from handoff_gate_evals.display import counted, listed, one_line
 from handoff_gate_evals.errors import InputError
+from handoff_gate_evals.power import fewest_tasks
 
 _KINDS = {"missing_verdict": ["budget_no_eval", "ran_without_judge", "missing_episode"]}
 _EVIDENCE = {
@@ -49,6 +50,8 @@ def run_checks(checks: Iterable[str], run: Comparison, before_after: Json | None
         columns = _EVIDENCE.get(check.name, ["task"])
         if problems:
             results.append(CheckResult(label, False, "; ".join(problems)))
+        elif check.name == "significant_loss" and not _could_lose(run, before_after):
+            results.append(CheckResult(label, None, "too few judged tasks for any loss to be significant"))
         elif any(run.by_arm[arm][columns].count().any() for arm in arms):
             results.append(CheckResult(label, True, "none found"))
         else:
@@ -77,6 +80,13 @@ def _losses(
     for change in before_after["changes"] if before_after else ():
         if change["winner"] == change["baseline"] and change["after"] in arms:
             yield f"{change['after']} passes fewer tasks than before"
+
+
+def _could_lose(run: Comparison, before_after: Json | None) -> bool:
+    families = (run.contrasts, before_after["changes"] if before_after else [])
+    return any(
+        each["fair_success"]["tasks"] >= fewest_tasks(len(family)) for family in families for each in family
+    )
 
 
 def _findings(name: str, run: Comparison, arms: list[str]) -> Iterator[str]:

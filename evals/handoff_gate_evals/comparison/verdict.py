@@ -43,7 +43,7 @@ def _result(run: Comparison) -> list[str]:
     if beaten:
         return [" ".join(f"{winner} beats {listed(losers)}." for winner, losers in beaten.items())]
     if not (tasks := max(each["success"]["tasks"] for each in run.contrasts)):
-        return ["No winner.", "No pair has a verdict on both sides."]
+        return ["No winner.", "Only the judge's verdicts rank arms, and no pair has both."]
     why = too_few_tasks(tasks, len(run.contrasts))
     if why and tasks < run.episodes["task"].nunique():
         why = why.replace(" task", " judged task", 1)
@@ -99,6 +99,7 @@ def _contrast(each: Json) -> Iterator[str]:
 def _success(each: Json) -> Iterator[str]:
     every, fair = each["success"], each["fair_success"]
     if not every["pairs"]:
+        yield "No pair has a verdict on both sides."
         return
     score = f"{every['passes']:,} of {counted(every['pairs'], 'pair')}"
     if every["pairs"] < each["pairs"]:
@@ -148,10 +149,10 @@ def _left_out(each: Json) -> Iterator[str]:
         yield f"Left out of the ratio: {_by_reason(excluded)}."
     if (counting := each["token_ratio_with_excluded"]) and counting["of_means"] is not None:
         them = "it" if counting["pairs"] - each["token_pairs"] == 1 else "them"
-        yield (
-            f"Counting {them} would give {times(counting['of_means'])}, "
-            f"or {times(counting['mean_of_ratios'])} as a mean of ratios."
-        )
+        other = f"a mean of ratios of {times(counting['mean_of_ratios'])}"
+        if (without := each["token_ratio"]["mean_of_ratios"]) is not None:
+            other += f" instead of {times(without)}"
+        yield f"Counting {them} would give {times(counting['of_means'])}, and {other}."
 
 
 def _by_reason(rows: Sequence[Json]) -> str:
@@ -185,7 +186,6 @@ def _spawns(run: Comparison, arm: str) -> Iterator[str]:
 
 
 def _changes(before_after: Json) -> Iterator[Paragraph]:
-    first, last = before_after["runs"][0]["name"], before_after["runs"][-1]["name"]
     for change in before_after["changes"]:
         old, new = change["before"], change["after"]
         sentences = [each[:1].upper() + each[1:] for each in _contrast(change)]
@@ -193,7 +193,7 @@ def _changes(before_after: Json) -> Iterator[Paragraph]:
             sentences.append(f"{len(fixes)} fixes changed at once; run --ablate tells them apart.")
         if change["mismatches"]:
             sentences.append(f"The runs also differ: {one_line(listed(change['mismatches'], 2))}.")
-        yield Paragraph(f"{new} after ({last}) against {old} before ({first})", sentences)
+        yield Paragraph(f"{new}{f' (was {old})' * (old != new)}, after against before", sentences)
 
 
 def _ablation(ablation: Json) -> Iterator[str]:

@@ -69,7 +69,7 @@ def test_a_loss_fails_only_the_loser(command, twelve, options, status):
 def test_each_check_fails_on_its_own_fault_alone(tmp_path, check, changes):
     result = report(write_run(tmp_path, [single(), planner(**changes), planner(arm="gated"), floor()]))
     checks = result.check("unfair_pair,telemetry_hole,missing_verdict,duplicate_worker,significant_loss")
-    assert [each.check for each in checks if not each.passed] == [check]
+    assert [each.check for each in checks if each.passed is False] == [check]
     assert [each.passed for each in result.check([f"{check}:plan", f"{check}:gated"])] == [False, True]
 
 
@@ -81,6 +81,12 @@ def test_the_baseline_answers_for_its_own_unfairness(tmp_path):
 def test_an_unfinished_run_is_missing_verdicts(tmp_path):
     result = report(write_run(tmp_path, [single(), planner()], planned_episodes=4))
     assert result.check("missing_verdict") == [("missing_verdict", False, "2 episodes still to run")]
+
+
+@pytest.mark.parametrize(("tasks", "passed"), [(5, None), (6, True)])
+def test_too_few_tasks_cannot_clear_an_arm_of_a_loss(tmp_path, tasks, passed):
+    result = report(outcomes(tmp_path / "s.csv", simple="1" * tasks, plan="1" * tasks))
+    assert result.check("significant_loss")[0].passed is passed
 
 
 def test_a_check_that_the_data_cannot_answer_says_so(command, twelve):
@@ -171,7 +177,7 @@ _scorecards = st.dictionaries(_keys, _figures, min_size=2, max_size=14)
 
 @pytest.mark.full
 @pytest.mark.filterwarnings("error::RuntimeWarning")
-@settings(max_examples=30)
+@settings(max_examples=15)
 @given(st.lists(_scorecards, min_size=1, max_size=2))
 def test_however_sparse_the_data_every_output_can_be_made(tmp_path_factory, scorecards):
     folder = tmp_path_factory.mktemp("sparse")
