@@ -15,7 +15,7 @@ def find_copies(tree: Tree) -> list[Node]:
     index = 0
     while index < len(tree.nodes):
         node = tree.nodes[index]
-        if node in copies or not node.model_calls:
+        if node.model_calls < 2 or node in copies:
             index = node.stop
             continue
         index += 1

@@ -71,6 +71,8 @@ def requests(output: Any, depth: int = 0) -> list[Request]:
         return [request for item in output for request in requests(item, depth + 1)]
     if not isinstance(output, dict):
         return []
+    if len(output) == 2 and "role" in output and type(output.get("content")) is str:  # the usual reply
+        return []
     if output.get("type") in _CALL_TYPES:
         return _request(output)
     if listed := [call for key in _CALL_LISTS if isinstance(output.get(key), list) for call in output[key]]:
@@ -88,7 +90,7 @@ def _request(call: Any) -> list[Request]:
         return []
     body = call["function"] if isinstance(call.get("function"), dict) else call
     name = body.get("name") or body.get("toolName")
-    args = next((body[key] for key in ("args", "arguments", "input") if key in body), None)
+    args = body["args"] if "args" in body else body.get("arguments", body.get("input"))
     identity = call.get("call_id") or call.get("id") or call.get("toolCallId") or call.get("toolUseId")
     return [Request(call_id(identity), name, decoded(args))] if isinstance(name, str) and name else []
 

@@ -109,7 +109,9 @@ def find_spawns(
 
     traced = {call.name for call in calls if call.span}
     elsewhere = _Elsewhere(tree, nodes, spawns)
-    last_pause = max((node.index for node in nodes if _shows_pause(node)), default=-1)
+    last_pause = max(
+        (node.index for node in nodes if node.observation.status_message and _shows_pause(node)), default=-1
+    )
     owners: dict[Node, Spawn] = {}
     attempts: list[Spawn] = []
     for spawn in spawns:

@@ -31,7 +31,7 @@ def assemble(rows: list[Row]) -> Trace | None:
         id=rows[0].trace_id,
         name=min({row.trace_name for row in rows if row.trace_name}, default=None),
         session_id=min({row.session_id for row in rows if row.session_id}, default=None),
-        tags=sorted({tag for row in rows for tag in row.tags or row.trace_tags or ()}),
+        tags=sorted(set().union(*[row.tags or row.trace_tags or () for row in rows])),
         observations=observations,
     )
 
@@ -130,7 +130,7 @@ def _metadata(given: Metadata | str) -> dict[str, Any]:
     kept: dict[str, Any] = msgspec.to_builtins(given)
     for key, value in kept.items():
         # The SDK encodes every value as JSON, and some exports leave it so.
-        if type(value) is str and (value[:1] == '"' or value == "null"):
+        if type(value) is str and value.startswith(('"', "null")):
             kept[key] = None if value == "null" else value.strip('"')
     return kept
 

@@ -53,8 +53,9 @@ def test_equal_samples_at_one_time_are_not_copies(reviewed):
     assert (result.totals["tokens"], result.totals["double_counted"]) == (300, 0)
 
 
-def test_a_task_tool_of_another_sort_is_no_spawn(reviewed):
-    assert attempts(reviewed(one_call("task", {"title": "Buy milk"}, "added"))) == (0, 0, 0, 0)
+@pytest.mark.parametrize("name", ["task", "transfer_to_human_agents"])
+def test_a_tool_with_a_like_name_is_no_spawn(reviewed, name):
+    assert attempts(reviewed(one_call(name, {"title": "Buy milk"}, "done"))) == (0, 0, 0, 0)
 
 
 def test_a_peer_is_a_duplicate_only_for_the_same_question(reviewed):
