@@ -9,6 +9,7 @@ from langgraph.types import Command
 
 from handoff_gate import _wording
 from handoff_gate._attempt import Attempt, Proceed, reply
+from handoff_gate._errors import GateError
 from handoff_gate._events import log
 from handoff_gate._handoffs import settle_handoffs
 from handoff_gate._jobs import Assignment, Jobs
@@ -23,8 +24,11 @@ async def admit(launcher: Launcher, attempt: Attempt, proceed: Proceed, call: To
 
     A lock would not do: each waiting twin would ask a human again, and run again after a crash.
     """
-    attempt.passed_gate, attempt.started = True, False
     record, jobs = attempt.record, launcher.jobs
+    if attempt.gate and attempt.gate != jobs.tools:
+        raise GateError(f"Two gates name the tool {call['name']!r}. Name each tool in one gate only.")
+    # Middleware between a companion and the gate may send the same attempt through again.
+    attempt.gate, attempt.started, attempt.entry, attempt.twins = jobs.tools, False, None, []
     settle_handoffs(record, jobs.tools, attempt.messages, launcher.accept)
 
     # Jobs come from what the model wrote, unless middleware further out sent another call to this tool.

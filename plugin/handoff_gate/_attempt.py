@@ -61,7 +61,8 @@ class Attempt:
     job: str = ""
     follow_up: str = ""
     dropped: tuple[str, ...] = ()
-    passed_gate: bool = False
+    gate: tuple[str, ...] = ()
+    """The tools of the gate that it has reached, if any."""
     started: bool = False
     entry: Entry | None = None
     twins: list[tuple[ToolCall, Entry, BaseMessage]] = field(default_factory=list)

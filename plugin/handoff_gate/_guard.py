@@ -126,7 +126,7 @@ class SpawnGuard(Guard):
     def __init__(self, *tools: str, on_event: Listener | None) -> None:
         super().__init__(*tools)
         require_functions(on_event=on_event)
-        self._listeners = [on_event] if on_event else []
+        self._listeners = [] if on_event is None else [on_event]
 
     async def _admit(self, attempt: Attempt, proceed: Proceed, call: ToolCall) -> Output:
         """Answers the call, or lets it `proceed`."""
@@ -146,7 +146,7 @@ class SpawnGuard(Guard):
         async def proceed(admitted: ToolCall) -> Output:
             return await attempt.start(handler(request.override(tool_call=admitted)))
 
-        gives_way = not (self._is_gate or attempt.passed_gate) and call["name"] in _gated(request.state, host)
+        gives_way = not (self._is_gate or attempt.gate) and call["name"] in _gated(request.state, host)
         token = _attempt.set(attempt)
         try:
             if gives_way:

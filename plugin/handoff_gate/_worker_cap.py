@@ -28,7 +28,7 @@ class WorkerCap(RecordingGuard):
         self._limit = limit
 
     async def _admit(self, attempt: Attempt, proceed: Proceed, call: ToolCall) -> Output:
-        if not attempt.passed_gate:
+        if not attempt.gate:
             settle_handoffs(attempt.record, self._names, attempt.messages, accept=None)
         succeeded = sum(entry.succeeded for entry in attempt.record.entries(self._names))
         # Places go by order in the message, so that every task of the step agrees, also after a resume.

@@ -135,9 +135,6 @@ class Events(list):
     def __call__(self, event):
         self.append(event)
 
-    def __bool__(self):
-        return True
-
     @property
     def reasons(self):
         return [event.reason for event in self]

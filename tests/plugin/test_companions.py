@@ -2,11 +2,11 @@ import itertools
 import json
 
 import pytest
-from langchain.agents.middleware import HumanInTheLoopMiddleware
+from langchain.agents.middleware import HumanInTheLoopMiddleware, wrap_tool_call
 from langgraph.types import Command, interrupt
 
 from handoff_gate import HandoffGate, SoftDrop, Unattended, WorkerCap
-from tests.plugin.kit import agent, answers, both_ways, call, each_turn, launch, says
+from tests.plugin.kit import agent, answers, both_ways, call, each_turn, launch, run_sync, says
 
 FAILED = '{"status": "failed"}'
 
@@ -43,6 +43,19 @@ def test_the_cap_sees_only_what_the_gate_lets_through(run, build, bank, events, 
     assert bank.paid == ["a", "b"]
     assert sorted(events.reasons[:5]) == ["duplicate", "duplicate", "failed", "succeeded", "succeeded"]
     assert events.reasons[5:] == ["worker_cap", "duplicate"]
+
+
+@pytest.mark.parametrize("order", [1, -1], ids=["cap first", "gate first"])
+def test_a_retry_between_the_cap_and_the_gate_closes_the_gate(bank, order):
+    @wrap_tool_call
+    def retry(request, handler):
+        output = handler(request)
+        return handler(request) if "no funds" in str(output) else output
+
+    bank.outcomes = ['{"status": "failed", "why": "no funds"}']
+    guards = [WorkerCap("launch", limit=2), retry, HandoffGate("launch")][::order]
+    run_sync(agent(says([launch(), launch()], launch("again")), [bank.launch], *guards))
+    assert bank.paid == ["pay Alice"]
 
 
 @pytest.fixture

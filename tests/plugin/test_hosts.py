@@ -7,6 +7,7 @@ import pytest
 from deepagents import create_deep_agent
 from langchain.agents import create_agent
 from langchain.agents.middleware import (
+    HumanInTheLoopMiddleware,
     ModelCallLimitMiddleware,
     ModelRetryMiddleware,
     ToolCallLimitMiddleware,
@@ -65,6 +66,21 @@ def test_deepagents_a_writer_follows_a_researcher_and_neither_runs_twice(run, ba
     assert events.reasons == ["succeeded", "duplicate"] * 2
     run(app)
     assert len(bank.paid) == 2
+
+
+def test_deepagents_asks_once_with_per_call_approval_after_the_gate(run, bank):
+    worker = {
+        "name": "payer",
+        "description": "Pays.",
+        "model": paying(),
+        "tools": [both_ways(bank.work, "pay")],
+    }
+    guards = [HandoffGate("task"), HumanInTheLoopMiddleware({"task": True}, interrupt_mode="per_call")]
+    model = says([task("payer")] * 2, task("payer"))
+    app = create_deep_agent(model, subagents=[worker], middleware=guards, checkpointer=InMemorySaver())
+    assert len(run(app)["__interrupt__"]) == 1
+    assert run(app, Command(resume={"type": "approve"}))["messages"][-1].text == "done"
+    assert len(bank.paid) == 1
 
 
 def test_deepagents_an_unknown_subagent_is_no_success(run, bank, events):

@@ -72,6 +72,13 @@ def test_a_name_that_matches_no_tool_raises_before_any_model_call(run, guard):
     assert model.prompts == []
 
 
+def test_two_gates_on_one_tool_start_no_worker(run, build, bank):
+    tools = [bank.launch, both_ways(bank.work, "other")]
+    with pytest.raises(GateError, match="Two gates"):
+        run(build(says(launch()), tools, HandoffGate("launch"), HandoffGate("launch", "other")))
+    assert bank.started == 0
+
+
 def test_finish_cannot_give_a_structured_response(run):
     class Answer(BaseModel):
         text: str
