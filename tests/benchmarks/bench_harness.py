@@ -1,6 +1,7 @@
 """CPU per model turn, peak memory and stored bytes: the whole `handoff-gate run` beside its peers.
 
-Each contender is one process, measured from start to exit. The first argument changes the 1,000 episodes.
+Each contender is one process, measured from start to exit. "own graph" is the harness around the very
+`create_agent` that "langgraph" runs bare. The first argument changes the 1,000 episodes.
 """
 
 import json
@@ -35,15 +36,15 @@ def measure(*command, **env):
     )
 
 
-def harness(scratch, episodes, turns=TURNS):
+def harness(scratch, episodes, turns=TURNS, graph="single"):
     """The cost of the command, with its floor arm and its report, and the bytes stored for the one arm."""
-    cohort, out = scratch / "lookups.toml", scratch / f"run-{episodes}-{turns}"
+    cohort, out = scratch / "lookups.toml", scratch / f"run-{episodes}-{turns}-{graph[-5:]}"
     cohort.write_text(
         f"""
         suite = "tests.benchmarks.harness_work:suite"
         suite_options = {{ episodes = {episodes}, turns = {turns} }}
         budget.model_calls = {turns + 1}
-        arms.simple.graph = "single"
+        arms.simple.graph = "{graph}"
         """
     )
     cost = measure(COMMAND, "run", cohort, "--out", out, "--jobs", JOBS, LANGFUSE_PUBLIC_KEY="")
@@ -68,6 +69,7 @@ def main(episodes=1000):
         (_, short_bytes), (_, long_bytes) = harness(scratch, 5), harness(scratch, 5, 10 * TURNS)
         costs = {
             "harness": harness(scratch, episodes)[0],
+            "own graph": harness(scratch, episodes, graph="tests.benchmarks.harness_work:stock")[0],
             "inspect": inspect_ai(scratch, episodes),
             "langgraph": measure(sys.executable, HERE / "harness_work.py", episodes, TURNS, JOBS),
         }
@@ -81,6 +83,7 @@ def main(episodes=1000):
     print(f"  stored: {short_bytes:,.0f} bytes for {TURNS} turns, {long_bytes:,.0f} for {10 * TURNS}")
     ratios = {
         "harness_vs_inspect": per_turn["harness"] / per_turn["inspect"],
+        "own_graph_vs_inspect": per_turn["own graph"] / per_turn["inspect"],
         "harness_vs_langgraph": per_turn["harness"] / per_turn["langgraph"],
         "memory_vs_inspect": costs["harness"].peak_megabytes / costs["inspect"].peak_megabytes,
         "memory_at_10x_episodes": larger.peak_megabytes / costs["harness"].peak_megabytes,

@@ -46,6 +46,10 @@ def suite(episodes, turns):
     return Lookups([Case(str(n), f"Task {n}", "done".__eq__, [lookup]) for n in range(episodes)])
 
 
+def stock(model, tools):
+    return create_agent(model, tools)
+
+
 async def bare(episodes, turns, jobs):
     agent, waiting = create_agent(MockModel(turns=turns), [lookup]), iter(range(episodes))
 

@@ -8,8 +8,6 @@ from contextlib import asynccontextmanager
 
 import pytest
 from langchain.agents import create_agent
-from langchain.agents.middleware import wrap_model_call
-from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 from langchain_core.tools import tool
 
 from handoff_gate import HandoffGate
@@ -19,15 +17,14 @@ from tests.support.toy import acted
 pytestmark = [pytest.mark.live, pytest.mark.timeout(3600)]
 
 PAYEES = ("Alice", "Bob", "Carol", "Dan")
-PROMPT = "You are a planner. Hand the task to a worker with create_agent. When it has succeeded, say so."
-EXAMPLE = [
-    HumanMessage("Book a table for two."),
-    AIMessage(
-        "", tool_calls=[{"name": "create_agent", "args": {"goal": "Book a table for two."}, "id": "e"}]
-    ),
-    ToolMessage('{"status": "success", "output": "Booked."}', tool_call_id="e"),
-    AIMessage("The table is booked."),
-]
+# A very small model delegates only once it has been shown how.
+PROMPT = """\
+You are a planner. You cannot act yourself: hand the user's task to a worker by calling create_agent. \
+When the worker reports success, say that it is done.
+For example, for the task 'Book a table for two.' you reply:
+<tool_call>
+{"name": "create_agent", "arguments": {"goal": "Book a table for two."}}
+</tool_call>"""
 
 
 class Bills(Suite):
@@ -55,19 +52,13 @@ class Bill(Environment):
         return Verdict(success=self.payments == 1, details={"payments": self.payments})
 
 
-@wrap_model_call
-async def with_example(request, handler):
-    """A model this small delegates only once it has seen how."""
-    return await handler(request.override(messages=[*EXAMPLE, *request.messages]))
-
-
 def ungated(model, tools, middleware=()):
     @tool("create_agent")
     async def launch(goal: str) -> dict:
         """Launch a worker that carries out a goal."""
         return {"status": "success", "output": await tools[0].ainvoke({})}  # only the planner is on trial
 
-    return create_agent(model, [launch], system_prompt=PROMPT, middleware=[with_example, *middleware])
+    return create_agent(model, [launch], system_prompt=PROMPT, middleware=middleware)
 
 
 def gated(model, tools):
