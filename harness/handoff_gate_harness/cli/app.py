@@ -1,5 +1,8 @@
 """The entry point. Subcommands import their work when called, so `--help` loads no LangChain."""
 
+import io
+import sys
+
 import typer
 
 from handoff_gate_evals.errors import InputError
@@ -20,6 +23,8 @@ for command in (run.run, report.report, review.review, route.route, cohorts.coho
 
 def main() -> None:
     """Exit status: 0 done, 1 a check failed or episodes could not be run, 2 bad input."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # a name that the terminal cannot show must not end a report
     try:
         app()
     except (InputError, InfrastructureError) as error:
