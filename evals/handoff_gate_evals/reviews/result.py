@@ -42,7 +42,7 @@ class Review:
 
     @property
     def findings(self) -> list[Finding]:
-        return [finding for trace in self._traces for finding in trace.findings]
+        return [Finding(**trace.locate(each)) for trace in self._traces for each in trace.findings]
 
     @property
     def summary(self) -> dict[str, Any]:
@@ -62,7 +62,7 @@ class Review:
                 "cost": totals["wasted_cost"],
             },
             "traces": [trace.as_dict() for trace in self._traces],
-            "findings": [finding.model_dump(exclude_none=True) for finding in self.findings],
+            "findings": [trace.locate(each) for trace in self._traces for each in trace.findings],
         }
 
     def print(self, console: Console | None = None) -> None:

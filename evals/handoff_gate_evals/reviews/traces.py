@@ -3,11 +3,11 @@
 from bisect import insort
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
-from typing import Any
+from sys import intern
+from typing import Any, NamedTuple
 
 from handoff_gate_evals.analysis import Analysis, analyse
 from handoff_gate_evals.analysis.copies import graph_task
-from handoff_gate_evals.findings import Finding
 from handoff_gate_evals.record import EpisodeRecord
 from handoff_gate_evals.reviews.counts import Counts, counts_of
 from handoff_gate_evals.reviews.files import Found
@@ -16,6 +16,15 @@ from handoff_gate_evals.trace import Trace
 
 DETAILED = 20
 """How many of the worst traces are kept whole, for the tree and the timelines."""
+
+
+class Problem(NamedTuple):
+    """A finding without its trace. A large review holds too many to keep each as a `Finding`."""
+
+    kind: str
+    message: str
+    fix: str
+    observation: str
 
 
 @dataclass(slots=True, kw_only=True)
@@ -28,13 +37,19 @@ class TraceReview:
     task: str | None
     repeat: int | None
     counts: Counts
-    findings: list[Finding]
+    findings: list[Problem]
 
     @property
     def label(self) -> str:
         if self.arm:
             return f"{self.arm} / {self.task}" + (f" / {self.repeat}" if self.repeat else "")
         return self.name or ""
+
+    def locate(self, problem: Problem) -> dict[str, Any]:
+        """The fields of a `Finding`."""
+        kind, message, fix, observation = problem
+        found = {"kind": kind, "message": message, "fix": fix, "trace": self.id, "observation": observation}
+        return found | {"arm": self.arm, "task": self.task, "repeat": self.repeat} if self.arm else found
 
     def rank(self) -> tuple[int, int, int, int, str]:
         """The worst sorts first."""
@@ -94,7 +109,7 @@ def _review(analysis: Analysis, episode: EpisodeRecord | None) -> TraceReview:
     trace, counts = analysis.trace, counts_of(analysis)
     place: dict[str, Any] = {name: getattr(episode, name, None) for name in ("arm", "task", "repeat")}
     findings = [
-        Finding(kind=kind, message=message, fix=fix, trace=trace.id, observation=node.observation.id, **place)
+        Problem(kind, intern(message), intern(fix), node.observation.id)
         for kind, node, message, fix in problems(analysis, counts)
     ]
     return TraceReview(

@@ -1,5 +1,6 @@
 """A review in sentences and tables, for the terminal and the page alike."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -96,12 +97,14 @@ def tables(totals: Counts, traces: Sequence[TraceReview], most: int, *, wide: bo
 
 
 def groups(traces: Sequence[TraceReview]) -> list[Group]:
-    found: dict[str, Group] = {}
+    examples: dict[str, Finding] = {}
+    sizes: Counter[str] = Counter()
     for trace in traces:
-        for kind, finding in {each.kind: each for each in reversed(trace.findings)}.items():
-            before = found.get(kind, Group(finding, 0))
-            found[kind] = Group(before.example, before.traces + 1)
-    return [found[kind] for kind in KINDS if kind in found]
+        sizes.update({each.kind for each in trace.findings})
+        for each in trace.findings:
+            if each.kind not in examples:
+                examples[each.kind] = Finding(**trace.locate(each))
+    return [Group(examples[kind], sizes[kind]) for kind in KINDS if kind in examples]
 
 
 def _tokens(totals: Counts) -> Table:
