@@ -2,18 +2,19 @@
 
 import hashlib
 import json
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 from urllib.parse import urlsplit
+
+from tests.support.loopback import LoopbackServer
 
 COMMIT = "c0ffee" * 6 + "0000"
 
 
-class HubServer(ThreadingHTTPServer):
+class HubServer(LoopbackServer):
     """Use it as a context manager, and give `env` to a child process: the client reads it on import."""
 
     def __init__(self, name, folder, home):
-        super().__init__(("127.0.0.1", 0), _Handler)
+        super().__init__(_Handler)
         self.name = name
         files = (path for path in folder.rglob("*") if path.is_file())
         self.files = {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}
@@ -28,14 +29,6 @@ class HubServer(ThreadingHTTPServer):
             "HF_HUB_DISABLE_IMPLICIT_TOKEN": "1",
             "no_proxy": "127.0.0.1",
         }
-
-    def __enter__(self):
-        threading.Thread(target=self.serve_forever, kwargs={"poll_interval": 0.02}, daemon=True).start()
-        return self
-
-    def __exit__(self, *_):
-        self.shutdown()
-        self.server_close()
 
 
 class _Handler(BaseHTTPRequestHandler):

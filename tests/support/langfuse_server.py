@@ -3,16 +3,16 @@
 import base64
 import gzip
 import json
-import threading
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 from urllib.parse import parse_qs, unquote, urlsplit
 
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from handoff_gate_evals.langfuse.spans import observation_from_span
 from tests.support import langfuse_api
+from tests.support.loopback import LoopbackServer
 
 PUBLIC_KEY, SECRET_KEY = "pk-lf-loopback-public", "sk-lf-loopback-secret"
 
@@ -35,7 +35,7 @@ class Exchange:
     reply: object = None
 
 
-class LangfuseServer(ThreadingHTTPServer):
+class LangfuseServer(LoopbackServer):
     """Use it as a context manager, and give `env` to the code under test.
 
     Version 4 serves only the v2 observations and v3 scores APIs; version 3 only the older ones.
@@ -43,7 +43,7 @@ class LangfuseServer(ThreadingHTTPServer):
     """
 
     def __init__(self, version=4, *, fault=None, page_size=1000, score_lists=None, public_key=PUBLIC_KEY):
-        super().__init__(("127.0.0.1", 0), _Handler)
+        super().__init__(_Handler)
         self.version = version
         self.fault = fault or (lambda exchange: None)
         self.page_size = page_size
@@ -51,7 +51,6 @@ class LangfuseServer(ThreadingHTTPServer):
         self.rows = []
         self.scores = {}
         self.exchanges = []
-        self.closing = threading.Event()
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.keys = (public_key, SECRET_KEY)
         self.env = {
@@ -59,19 +58,6 @@ class LangfuseServer(ThreadingHTTPServer):
             "LANGFUSE_PUBLIC_KEY": public_key,
             "LANGFUSE_SECRET_KEY": SECRET_KEY,
         }
-
-    def __enter__(self):
-        threading.Thread(target=self.serve_forever, kwargs={"poll_interval": 0.01}, daemon=True).start()
-        return self
-
-    def __exit__(self, *_):
-        self.closing.set()
-        self.shutdown()
-        self.server_close()
-
-    def handle_error(self, request, client_address):
-        if not self.closing.is_set():
-            super().handle_error(request, client_address)
 
     def add(self, *traces):
         self.rows += [row for trace in traces for row in rows_of(trace)]

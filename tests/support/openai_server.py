@@ -3,8 +3,10 @@
 import json
 import threading
 from dataclasses import dataclass, field
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 from uuid import uuid4
+
+from tests.support.loopback import LoopbackServer
 
 
 @dataclass
@@ -23,31 +25,17 @@ class Fault:
     hang: float = 0
 
 
-class OpenAIServer(ThreadingHTTPServer):
+class OpenAIServer(LoopbackServer):
     """`respond(request_body)` returns a Reply or a Fault. Use it as a context manager."""
 
     def __init__(self, respond):
-        super().__init__(("127.0.0.1", 0), _Handler)
+        super().__init__(_Handler)
         self.respond = respond
         self.requests = []
         self.tokens_sent = 0
-        self.closing = threading.Event()
         self.lock = threading.Lock()
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
         self.env = {"OPENAI_BASE_URL": self.url, "OPENAI_API_KEY": "sk-loopback-secret-key"}
-
-    def __enter__(self):
-        threading.Thread(target=self.serve_forever, kwargs={"poll_interval": 0.02}, daemon=True).start()
-        return self
-
-    def __exit__(self, *_):
-        self.closing.set()
-        self.shutdown()
-        self.server_close()
-
-    def handle_error(self, request, client_address):
-        if not self.closing.is_set():
-            super().handle_error(request, client_address)
 
 
 class _Handler(BaseHTTPRequestHandler):

@@ -1,6 +1,7 @@
 """The tables that leave the package: as DataFrames, as JSON rows and as CSV files."""
 
 import re
+from itertools import repeat
 from pathlib import Path
 from typing import Any
 
@@ -55,8 +56,7 @@ def finding_table(findings: pd.DataFrame) -> pd.DataFrame:
 
 def json_rows(table: pd.DataFrame) -> list[Json]:
     columns = [table[name].to_numpy(object, na_value=None).tolist() for name in table]  # type: ignore[call-overload]
-    names = list(table)
-    return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]  # type: ignore[arg-type]
+    return list(map(dict, map(zip, repeat(list(table)), zip(*columns, strict=True))))
 
 
 def write_csv(path: Path, table: pd.DataFrame) -> None:
