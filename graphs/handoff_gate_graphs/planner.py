@@ -100,14 +100,10 @@ def _spawn_tool(
         except AgentBudgetSpent as spent:
             return json.dumps({"status": "failed", "output": f"{spent} Part of the work may be done."})
         output = history[-1].text
-        return json.dumps(
-            {
-                "status": "failed" if output.lstrip().startswith(prompts.FAILURE_MARK) else "success",
-                "output": output,
-                "tool_calls": sum(isinstance(m, ToolMessage) and m.name in domain_tools for m in history),
-            },
-            ensure_ascii=False,
-        )
+        calls = sum(isinstance(message, ToolMessage) and message.name in domain_tools for message in history)
+        failed = output.lstrip().startswith(prompts.FAILURE_MARK) or not (output.strip() or calls)
+        result = {"status": "failed" if failed else "success", "output": output, "tool_calls": calls}
+        return json.dumps(result, ensure_ascii=False)
 
     return StructuredTool(
         name=SPAWN_TOOL,

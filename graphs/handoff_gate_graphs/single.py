@@ -10,7 +10,7 @@ from functools import lru_cache
 from typing import Annotated, Any, TypedDict
 
 from langchain_core.language_models import BaseChatModel, LanguageModelInput
-from langchain_core.messages import AIMessage, AnyMessage, SystemMessage
+from langchain_core.messages import AIMessage, AnyMessage, SystemMessage, ToolMessage
 from langchain_core.runnables import Runnable
 from langchain_core.tools import BaseTool
 from langgraph.graph import END, START, StateGraph
@@ -60,7 +60,13 @@ def single_agent(
     async def think(state: _State) -> Command[str]:
         names = toolbox.bound(state["messages"], room=MAX_BOUND_TOOLS - len(own_tools))
         reply = await equipped(names).ainvoke([system, *state["messages"]])
-        return Command(update={"messages": [reply]}, goto="tools" if reply.tool_calls else END)
+        if not reply.tool_calls:
+            return Command(update={"messages": [reply]}, goto=END)
+        unreadable = [  # providers refuse a history in which a call has no answer
+            ToolMessage("Error: the arguments were not valid JSON.", tool_call_id=call["id"], status="error")
+            for call in reply.invalid_tool_calls
+        ]
+        return Command(update={"messages": [reply, *unreadable]}, goto="tools")
 
     graph = StateGraph(_State)
     graph.add_node("model", think)

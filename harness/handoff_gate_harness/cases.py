@@ -10,6 +10,7 @@ from hashlib import sha256
 from typing import TYPE_CHECKING
 
 from handoff_gate_evals.errors import InputError
+from handoff_gate_harness.errors import InfrastructureError
 from handoff_gate_harness.suite import Environment, Suite, Task, Verdict
 
 if TYPE_CHECKING:
@@ -52,5 +53,10 @@ class _CaseEnvironment(Environment):
         self.instruction, self.tools, self._judge = case.instruction, case.tools, case.judge
 
     async def judge(self, answer: str | None) -> Verdict:
-        verdict = self._judge(answer or "")
+        try:
+            verdict = self._judge(answer or "")
+        except InfrastructureError:
+            raise
+        except Exception as error:  # as `float(answer)` does; playing again until it parses would flatter
+            return Verdict(success=False, failed_tests=[f"the judge raised {type(error).__name__}: {error}"])
         return verdict if isinstance(verdict, Verdict) else Verdict(success=bool(verdict))

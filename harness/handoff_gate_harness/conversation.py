@@ -5,6 +5,7 @@ from collections.abc import Awaitable
 from contextlib import suppress
 from typing import Any
 
+from langchain_core.exceptions import ModelError
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, convert_to_messages
 from langchain_core.runnables import RunnableConfig
 from langgraph.errors import GraphRecursionError
@@ -13,6 +14,7 @@ from handoff_gate_evals.errors import InputError
 from handoff_gate_graphs.single import Graph
 from handoff_gate_harness.agents import Agent, Kit
 from handoff_gate_harness.errors import EpisodeStopped, InfrastructureError
+from handoff_gate_harness.models.faults import classified
 from handoff_gate_harness.recording.recording import Recording, encodable
 from handoff_gate_harness.secrets import Secrets
 
@@ -52,6 +54,8 @@ class Conversation:
             state = await self._in_time(graph.ainvoke({"messages": messages}, self._config))
         except (EpisodeStopped, InfrastructureError, InputError) as error:
             meter.stop(error)
+        except ModelError as error:  # from a model that the graph made for itself
+            meter.stop(classified(error, "of the graph's own", self._secrets.describe(error)))
         except Exception as error:
             reason = "budget_model_calls" if isinstance(error, GraphRecursionError) else "agent_error"
             meter.stop(EpisodeStopped(reason, self._secrets.describe(error)))

@@ -6,6 +6,7 @@ import sys
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
 from string import Template
 from typing import Any
 
@@ -49,7 +50,9 @@ async def _connect(cohort: Cohort, name: str, sessions: AsyncExitStack) -> list[
         session = await sessions.enter_async_context(create_session(connection))
         async with asyncio.timeout(START_SECONDS):
             await session.initialize()
-            tools = await load_mcp_tools(session, tool_interceptors=[_blaming_the_server])
+            tools = await load_mcp_tools(
+                session, tool_interceptors=[partial(_blaming_the_server, cohort.retry.timeout)]
+            )
     except Exception as error:
         raise InfrastructureError(f"MCP server '{name}' did not start: {Secrets().describe(error)}") from None
     if not tools:
@@ -57,12 +60,13 @@ async def _connect(cohort: Cohort, name: str, sessions: AsyncExitStack) -> list[
     return tools
 
 
-async def _blaming_the_server(request: Any, handler: Callable[[Any], Awaitable[Any]]) -> Any:
+async def _blaming_the_server(seconds: float, request: Any, handler: Callable[[Any], Awaitable[Any]]) -> Any:
     """A tool's own failure is a result. Of the exceptions, only invalid parameters are the agent's."""
     from mcp import McpError, types
 
     try:
-        return await handler(request)
+        async with asyncio.timeout(seconds):
+            return await handler(request)
     except Exception as error:
         if isinstance(error, McpError) and error.error.code == types.INVALID_PARAMS:
             return types.CallToolResult(

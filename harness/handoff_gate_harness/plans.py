@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from handoff_gate_cohorts.ablation import ablated
@@ -49,6 +50,7 @@ def comparison_plan(cohort: Cohort, *, ablate: bool = False) -> Plan:
     async def drive(runner: Runner, tasks: list[Task]) -> None:
         if warning := too_few_tasks(len(tasks), len(cohort.arms) - 1):
             runner.progress.note(f"note: {warning}")
+        import_module("handoff_gate_evals.comparison.html")  # for later, while the suite's servers start
         await runner.run(comparison_episodes(agents, tasks, cohort.repeats))
 
     return Plan(

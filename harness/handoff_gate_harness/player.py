@@ -99,7 +99,11 @@ class Player:
                 self._note_fault(record, first_cause(error))
 
         vars(record).update(count(recording.trace, agent.spawn_tools))
-        record.trace_id, record.cost, record.retries = recording.trace.id, meter.cost, meter.retries
+        record.trace_id, record.retries = recording.trace.id, meter.retries
+        # The meter does not see a model that a graph made for itself.
+        record.cost = (
+            meter.cost if record.tokens is not None and record.tokens <= meter.known_tokens else None
+        )
         record.user_cost = user_meter.cost if self.suite.needs_user else None
         if kit:
             agent.describe(record, recording.trace, kit)

@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING
 from langchain_core.language_models import BaseChatModel
 
 from handoff_gate_cohorts.settings import ModelSpec
+from handoff_gate_evals.errors import InputError
 from handoff_gate_evals.record import INFRASTRUCTURE_ERROR, EpisodeRecord
-from handoff_gate_evals.run_folder import iter_records, trace_path
+from handoff_gate_evals.run_folder import trace_path
 from handoff_gate_evals.trace import Trace
 from handoff_gate_evals.trace_file import read_trace
 from handoff_gate_harness.agents import DoNothing, Episode
-from handoff_gate_harness.errors import RunStopped
+from handoff_gate_harness.errors import InfrastructureError, RunStopped
 from handoff_gate_harness.models.meter import Meter
 from handoff_gate_harness.player import Played, Player
 from handoff_gate_harness.progress import Progress
@@ -43,23 +44,21 @@ class Runner:
         self._player, self._store, self._play, self._jobs, self._uplink = player, store, play, jobs, uplink
         self._faults_in_a_row = 0
         self._started = time.monotonic()
-        self._tokens, self._cost = 0, 0.0
-        for record in iter_records(store.folder):
-            self._tokens += record.tokens or 0
-            self._cost += (record.cost or 0) + (record.user_cost or 0)
+        self._spent = store.spending()
+        self._stop: Exception | None = None
 
     async def run(self, episodes: Iterable[Episode]) -> None:
-        """Raises `RunStopped` when no more may start; those under way end and are stored first."""
+        """Raises when no more may start. Those under way are paid for, so they end and are stored first."""
         waiting = self._unfinished(episodes)
         jobs = [asyncio.create_task(self._work(waiting)) for _ in range(self._jobs)]
         try:
-            stops = await asyncio.gather(*jobs)
+            await asyncio.gather(*jobs)
         finally:
             for job in jobs:
                 job.cancel()
             await asyncio.wait(jobs)
-        if stop := next(filter(None, stops), None):
-            raise stop
+        if self._stop:
+            raise self._stop
 
     def record(self, episode: Episode) -> EpisodeRecord | None:
         return self._store.record(episode.arm, episode.task.id, episode.repeat)
@@ -75,33 +74,42 @@ class Runner:
         return self._player.model(task, Meter(self.cohort.budget), spec)
 
     def _unfinished(self, episodes: Iterable[Episode]) -> Iterator[Episode]:
+        """Earlier faults go last: some always recur, and must not use up a budget first."""
+        faulted = []
         for episode in episodes:
-            if (record := self.record(episode)) and record.stop_reason != INFRASTRUCTURE_ERROR:
-                self.progress.advance()
-            else:
+            if (record := self.record(episode)) is None:
                 yield episode
+            elif record.stop_reason == INFRASTRUCTURE_ERROR:
+                faulted.append(episode)
+            else:
+                self.progress.advance()
+        yield from faulted
 
-    async def _work(self, waiting: Iterator[Episode]) -> RunStopped | None:
+    async def _work(self, waiting: Iterator[Episode]) -> None:
         try:
             for episode in waiting:
+                if self._stop:
+                    return
                 self._check_limits()
                 self._keep(episode, await self._play(episode))
-        except RunStopped as stop:
-            return stop
-        return None
+        except (RunStopped, InputError, InfrastructureError) as stop:
+            self._stop = self._stop or stop
 
     def _keep(self, episode: Episode, played: Played) -> None:
+        # Neither the floor nor a fault that recurs says that a server has gone down.
+        is_telling = not isinstance(episode.agent, DoNothing) and self.record(episode) is None
         self._store.save(episode.arm, episode.task.id, episode.repeat, played.record_json, played.trace_json)
+        if played.tokens:
+            self._spent.tokens += played.tokens
+            self._spent.cost += played.cost
+            self._store.save_spending(self._spent)
         if self._uplink:
             self._uplink.send(self._trace_path(episode), played.spans)
-        self._tokens += played.tokens
-        self._cost += played.cost
         if played.fault:
             self.faults, self.last_fault = self.faults + 1, played.fault
-            self._faults_in_a_row += 1
             self.progress.note(f"warning: {episode.arm} on {episode.task.id} has no verdict. {played.fault}")
-        elif not isinstance(episode.agent, DoNothing):  # the floor passes while every model is down
-            self._faults_in_a_row = 0
+        if is_telling:
+            self._faults_in_a_row = self._faults_in_a_row + 1 if played.fault else 0
         self.progress.advance()
 
     def _check_limits(self) -> None:
@@ -111,8 +119,8 @@ class Runner:
             raise RunStopped(f"{self._faults_in_a_row} episodes in a row could not run. {self.last_fault}")
         budget = self.cohort.budget
         for name, spent, limit in (
-            ("run_tokens", self._tokens, budget.run_tokens),
-            ("run_cost", self._cost, budget.run_cost),
+            ("run_tokens", self._spent.tokens, budget.run_tokens),
+            ("run_cost", self._spent.cost, budget.run_cost),
             ("run_seconds", time.monotonic() - self._started, budget.run_seconds),
         ):
             if limit is not None and spent >= limit:

@@ -8,6 +8,7 @@ from typing import Any
 from handoff_gate_cohorts.settings import SECRET_NAME
 
 HIDDEN = "(hidden)"
+_ENDINGS = ("KEY", "TOKEN", "SECRET", "PASSWORD", "AUTHORIZATION")
 MIN_SECRET_LENGTH = 12
 """Shorter values, such as the `none` that a local server takes for a key, occur in ordinary text."""
 
@@ -20,7 +21,7 @@ class Secrets:
         self._values = [
             os.fsencode(value)
             for name, value in os.environ.items()
-            if (name in listed or SECRET_NAME.search(name)) and len(value) >= MIN_SECRET_LENGTH
+            if (name in listed or name.upper().endswith(_ENDINGS)) and len(value) >= MIN_SECRET_LENGTH
         ]
 
     def scrub(self, data: bytes) -> bytes:
@@ -46,8 +47,9 @@ def without_keys(value: Any, name: str = "") -> Any:
         private = name in ("headers", "env")
         return {key: HIDDEN if private else without_keys(item, key) for key, item in value.items()}
     if isinstance(value, list):
-        return [without_keys(item, name) for item in value]
-    if isinstance(value, str) and SECRET_NAME.search(name):
+        flags = ["", *(item if str(item).startswith("-") else "" for item in value)]  # as in: --api-key KEY
+        return [without_keys(item, flag or name) for flag, item in zip(flags, value, strict=False)]
+    if isinstance(value, str) and any(map(SECRET_NAME.search, (name, *value.split("=")[:-1][:1]))):
         return HIDDEN
     if isinstance(value, str) and "://" in value:
         return re.sub(r"(?<=://)[^/@]*@|\?.*", "", value)

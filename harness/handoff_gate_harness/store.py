@@ -5,9 +5,10 @@ import sys
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from filelock import FileLock, Timeout
+from pydantic import BaseModel, ValidationError
 
 from handoff_gate_evals.errors import InputError
 from handoff_gate_evals.record import EpisodeRecord
@@ -24,6 +25,15 @@ from handoff_gate_harness.errors import RunStopped
 RESERVE_BYTES = 4_000_000
 """Held back during a run, so that episodes which are paid for can still be stored when the disk fills."""
 _LOCK, _RESERVE, _PART = ".lock", ".reserve", ".part"
+_SPENDING = "spending.json"
+
+
+class Spending(BaseModel):
+    """What the run budgets count. Records cannot tell: one may be replaced, or have a hole in its usage."""
+
+    schema_version: Literal[1] = 1
+    tokens: int = 0
+    cost: float = 0
 
 
 class Store:
@@ -57,6 +67,16 @@ class Store:
         """The record goes last: an episode is finished exactly when its record exists."""
         self.write(trace_path(self.folder, arm, task, repeat), trace_json)
         self.write(record_path(self.folder, arm, task, repeat), record_json)
+
+    def spending(self) -> Spending:
+        path = self.folder / _SPENDING
+        try:
+            return Spending.model_validate_json(path.read_bytes()) if path.exists() else Spending()
+        except (OSError, ValidationError):
+            raise InputError(f"Cannot read {path}; restore it, or delete it to count from zero.") from None
+
+    def save_spending(self, spending: Spending) -> None:
+        self.write(self.folder / _SPENDING, spending.model_dump_json().encode())
 
     def write(self, path: Path, data: bytes) -> None:
         try:

@@ -137,6 +137,13 @@ async def test_an_unregistered_note_tool_costs_an_attempt_without_a_fix(pack, ra
     assert (sum(m.type == "tool" and m.name == "create_agent" for m in messages), ran) == (attempts, [PAY])
 
 
+async def test_a_worker_that_says_and_does_nothing_has_failed(pack):
+    planner = ScriptedModel(script=Playbook(solve=pay, tools=[PAY]))
+    silent = ScriptedModel(script=lambda scene: iter([""]))
+    messages = (await ask(planner_agent(planner, pack, worker_model=silent)))["messages"]
+    assert json.loads(messages[-2].text)["status"] == "failed"
+
+
 async def test_a_worker_out_of_budget_is_a_failure_that_the_planner_hears_of(pack):
     def spent(scene):
         raise AgentBudgetSpent("No calls left.")

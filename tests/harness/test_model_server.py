@@ -4,6 +4,8 @@ import time
 from contextlib import contextmanager
 
 import pytest
+from langchain.agents import create_agent
+from langchain_openai import ChatOpenAI
 
 from handoff_gate_evals import InputError
 from handoff_gate_harness import run
@@ -14,6 +16,13 @@ MODEL = "openai:gpt-test"
 QUICK = "[retry]\nattempts = 3\nfirst_wait = 0\n"
 PAY = Reply(calls=[("pay", {"to": "t0"})], usage=(120, 17))
 DONE = Reply("Paid.", usage=(151, 3))
+BROKEN = [
+    Fault(200, '{"choices": ['),
+    Fault(200, '{"choices": []}'),
+    Fault(200, '{"choices": null}'),
+    Fault(200, '{"error": {"code": 502, "message": "upstream"}}'),
+    Fault(200, "<html>Try later</html>", {"Content-Type": "text/html"}),
+]
 
 
 def pays(request):
@@ -62,7 +71,7 @@ def test_cost_comes_from_the_cohorts_prices(play):
     assert record.cost == pytest.approx((271 * 2 + 20 * 8) / 1e6)
 
 
-@pytest.mark.parametrize("fault", [Fault(429), Fault(500), Fault(503), Fault(200, '{"choices": [')])
+@pytest.mark.parametrize("fault", [Fault(429), Fault(500), Fault(503), *BROKEN])
 def test_a_transient_fault_is_retried_without_repeating_the_payment(play, fault):
     result, [record], server = play(in_turn(PAY, fault, fault))
     assert (record.retries, record.iterations, len(server.requests)) == (2, 2, 4)
@@ -130,6 +139,7 @@ def test_a_key_that_a_model_repeats_never_reaches_the_folder(play):
         (Reply(calls=[("pay", '{"to": "t')], finish_reason="length"), "cut_off_tool_call"),
         (Reply('<tool_call>{"name": "pay", "argu', finish_reason="length"), "cut_off_tool_call"),
         (Reply(calls=[("pay", "to t0")]), "invalid_tool_call"),
+        (Fault(400, '{"error": {"message": "no", "code": "content_filter"}}'), "agent_error"),
     ],
 )
 def test_the_agents_own_failure_is_a_stop_reason_and_is_judged(play, reply, reason):
@@ -182,3 +192,50 @@ def test_planner_and_worker_each_reach_their_own_server(tmp_path, monkeypatch):
         [record] = acted(run(cohort_file(tmp_path, text, count=1), out=tmp_path / "run").folder)
     assert record.tokens_by_role == {"planner": big.tokens_sent, "worker": small.tokens_sent}
     assert (record.model, record.worker_model, record.success) == ("openai:big", "openai:small", True)
+
+
+def test_a_malformed_call_beside_a_good_one_is_answered(play):
+    _, [record], server = play(in_turn(Reply(calls=[*PAY.calls, ("pay", "to t1")])))
+    _, _, asked, *answers = server.requests[1]["messages"]
+    assert sorted(call["id"] for call in asked["tool_calls"]) == sorted(m["tool_call_id"] for m in answers)
+    assert (record.stop_reason, record.success) == ("finished", True)
+
+
+def test_faults_that_always_recur_do_not_hold_up_a_resume(play):
+    def refusing(*tasks):
+        return lambda request: Fault(400) if request["messages"][1]["content"][5:] in tasks else DONE
+
+    play(refusing(*"02468", "9", "10", "11", "12"), count=14)
+    _, records, _ = play(refusing(*"02468", "9"), count=14)
+    assert {record.task for record in records if record.success is None} == {f"t{n}" for n in "024689"}
+    assert len(records) == 14
+
+
+def test_a_run_budget_remembers_what_a_faulted_episode_spent(play):
+    text = f"{SIMPLE}{QUICK}[budget]\nrun_tokens = 100\n"
+    play(in_turn(PAY, Fault(400)), text)
+    result, _, server = play(pays, text)
+    assert (server.requests, "run_tokens" in result.unfinished) == ([], True)
+
+
+def test_one_model_out_of_credit_loses_no_episode_of_another(tmp_path, serving):
+    def respond(request):
+        broke = Fault(400, '{"error": {"message": "Your credit balance is too low."}}')
+        return broke if request["model"] == "broke" else pays(request)
+
+    text = f'{SIMPLE}[arms.broke]\ngraph = "single"\nmodel = "openai:broke"\n'
+    with serving(respond), pytest.raises(InputError, match="no credit"):
+        run(cohort_file(tmp_path, text, count=1, pause=0.5), model=MODEL, out=tmp_path / "run", jobs=3)
+    assert [(record.arm, record.success) for record in acted(tmp_path / "run")] == [("simple", True)]
+
+
+def with_own_model(model, tools):
+    return create_agent(ChatOpenAI(model="own", max_retries=0), tools)
+
+
+def test_a_graphs_own_model_has_no_known_cost_and_its_outage_no_verdict(play):
+    text = '[arms.own]\ngraph = "tests.harness.test_model_server:with_own_model"\n'
+    _, [record], _ = play(lambda request: Fault(429), text)
+    assert (record.stop_reason, record.success) == ("infrastructure_error", None)
+    _, [record], _ = play(pays, text)
+    assert (record.tokens, record.cost, record.success) == (291, None, True)

@@ -11,7 +11,7 @@ from langgraph.prebuilt import ToolNode, tools_condition
 
 from handoff_gate_evals import InputError
 from handoff_gate_graphs import Call, ScriptedModel
-from handoff_gate_harness import InfrastructureError, run
+from handoff_gate_harness import Case, InfrastructureError, run
 from tests.support.command import handoff_gate
 from tests.support.openai_server import OpenAIServer, Reply
 from tests.support.toy import ROOT, SIMPLE, Bank, Payments, acted, cohort_file
@@ -168,3 +168,35 @@ def test_a_simulated_user_has_turns_and_costs_of_its_own(tmp_path):
     [record] = acted(run(cohort, out=tmp_path / "run").folder)
     assert (record.success, record.iterations, record.answer, record.cost) == (True, 3, "Paid.", 0)
     assert record.user_cost > 0
+
+
+NUMBERS = [Case("sum", "What is 2 + 2?", judge=lambda answer: float(answer) == 4)]
+
+
+def mute(model, tools):
+    return RunnableLambda(lambda state: {"messages": [("assistant", "I do not know.")]})
+
+
+def test_an_answer_that_a_case_cannot_parse_is_a_failure(tmp_path, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "none")
+    (tmp_path / "c.toml").write_text(f'suite = "{HERE}:NUMBERS"\narms.mine.graph = "{HERE}:mute"')
+    result = run(tmp_path / "c.toml", model="openai:unused", out=tmp_path / "run")
+    [record] = acted(result.folder)
+    assert (record.success, result.unfinished) == (False, None)
+    assert "ValueError" in record.failed_tests[0]
+
+
+@pytest.mark.full
+def test_an_mcp_server_that_hangs_is_not_the_agents_failure(tmp_path):
+    (tmp_path / "slow.py").write_text(
+        "import time\nfrom mcp.server.fastmcp import FastMCP\nserver = FastMCP('slow')\n"
+        "server.tool('wait')(lambda: time.sleep(600))\nserver.run()\n"
+    )
+    text = f'{SIMPLE}[retry]\ntimeout = 3\n[mcp.slow]\ncommand = "python"\nargs = ["slow.py"]\n'
+    with OpenAIServer(lambda request: Reply(calls=[("wait", {})])) as server:
+        cohort = cohort_file(tmp_path, text, count=1)
+        handoff_gate(
+            "run", cohort, "--model", "openai:x", "--out", tmp_path / "run", cwd=ROOT, env=server.env
+        )
+    [record] = acted(tmp_path / "run")
+    assert (record.success, record.error) == (None, "An MCP server failed: TimeoutError")

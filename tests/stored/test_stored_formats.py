@@ -11,7 +11,10 @@ HERE = Path(__file__).parent
 
 
 def test_a_version_1_run_reports_and_reviews():
-    gated, totals = report(HERE / "run_v1").summary["arms"]["gated"], review(HERE / "run_v1").summary["totals"]
+    gated, totals = (
+        report(HERE / "run_v1").summary["arms"]["gated"],
+        review(HERE / "run_v1").summary["totals"],
+    )
     assert (gated["strict_passes"], gated["spawn_attempts"], gated["workers"]) == (1, 2, 1)
     assert (totals["traces"], totals["workers"], totals["gate_returns"]) == (3, 1, 1)
 

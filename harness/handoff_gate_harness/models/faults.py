@@ -16,6 +16,8 @@ from handoff_gate_evals.errors import InputError
 from handoff_gate_harness.errors import EpisodeStopped, InfrastructureError
 
 _OVERFLOW = ("exceed_context_size", "context_length_exceeded", "maximum context length", "prompt is too long")
+_BROKEN_REPLY = ("overloaded_error", "Unexpected response type", "null value for 'choices'")
+"""Failures that arrive under the status 200."""
 _FIXES = {
     401: "the key was refused; correct it",
     402: "the account has no credit left; add some",
@@ -46,7 +48,7 @@ def classified(error: Exception, model: str, description: str) -> Exception:
     said = f"{error} {getattr(error, 'body', '')}".lower()
     if isinstance(error, ContextOverflowError) or any(words in said for words in _OVERFLOW):
         return EpisodeStopped("context_overflow", description)
-    if isinstance(error, ModelRefusalError):
+    if isinstance(error, ModelRefusalError) or "content_filter" in said:
         return EpisodeStopped("agent_error", description)
     if fix := _FIXES.get(_status(error)):
         return InputError(f"Model '{model}': {fix}, then run again with the same --out. ({description})")
@@ -56,14 +58,19 @@ def classified(error: Exception, model: str, description: str) -> Exception:
 def _is_transient(error: BaseException) -> bool:
     if status := _status(error):
         return status in (408, 429) or status >= 500
+    if any(words in str(error) for words in _BROKEN_REPLY):
+        return True
     if isinstance(error, ModelError):
         return error.is_retryable
     return isinstance(error, TimeoutError | ConnectionError | httpx.TransportError | json.JSONDecodeError)
 
 
 def _status(error: BaseException) -> int:
-    if getattr(error, "code", None) == "insufficient_quota":  # OpenAI sends this as a 429
+    # OpenAI sends this as a 429, and Anthropic as a 400.
+    if getattr(error, "code", None) == "insufficient_quota" or "credit balance is too low" in str(error):
         return 402
+    if error.args and isinstance(body := error.args[0], dict):  # gateways put an error inside a 200
+        return body["code"] if type(body.get("code")) is int else 502
     status = getattr(error, "status_code", None) or getattr(
         getattr(error, "response", None), "status_code", 0
     )

@@ -20,7 +20,7 @@ from handoff_gate_harness.models.faults import classified, retry_policy
 from handoff_gate_harness.models.meter import Meter
 from handoff_gate_harness.secrets import Secrets
 
-_OUT_OF_TOKENS = {"length", "max_tokens", "MAX_TOKENS"}
+_OUT_OF_TOKENS = {"length", "max_tokens", "max_output_tokens", "MAX_TOKENS"}
 
 
 class MeteredModel(BaseChatModel):
@@ -46,8 +46,11 @@ class MeteredModel(BaseChatModel):
     def _generate(
         self, messages: list[BaseMessage], stop: Any = None, run_manager: Any = None, **kwargs: Any
     ) -> ChatResult:
+        def attempt() -> ChatResult:
+            return _answered(self.inner._generate_with_cache(messages, stop, **kwargs))
+
         with self._admitted(run_manager):
-            result = Retrying(**self._policy())(self.inner._generate_with_cache, messages, stop, **kwargs)
+            result = Retrying(**self._policy())(attempt)
         return self._accounted(result, kwargs)
 
     async def _agenerate(
@@ -55,7 +58,7 @@ class MeteredModel(BaseChatModel):
     ) -> ChatResult:
         async def attempt() -> ChatResult:
             async with asyncio.timeout(self.retry.timeout):  # a client's own does not cover a slow stream
-                return await self.inner._agenerate_with_cache(messages, stop, **kwargs)
+                return _answered(await self.inner._agenerate_with_cache(messages, stop, **kwargs))
 
         with self._admitted(run_manager):
             result: ChatResult = await AsyncRetrying(**self._policy())(attempt)
@@ -88,7 +91,9 @@ class MeteredModel(BaseChatModel):
         reply = result.generations[0].message
         assert isinstance(reply, AIMessage)
         self.meter.add_usage(reply.usage_metadata, self.price)
-        ending = reply.response_metadata.get("finish_reason") or reply.response_metadata.get("stop_reason")
+        about = reply.response_metadata
+        ending = about.get("finish_reason") or about.get("stop_reason")
+        ending = ending or (about.get("incomplete_details") or {}).get("reason")  # OpenAI's Responses API
         # Stopping at the next step, not here, keeps this call's tokens in the trace.
         if request.get("tools") and ending in _OUT_OF_TOKENS:
             reply.tool_calls = []  # a stream's half-written arguments can parse
@@ -96,3 +101,9 @@ class MeteredModel(BaseChatModel):
         elif reply.invalid_tool_calls and not reply.tool_calls:
             self.meter.stop(EpisodeStopped("invalid_tool_call", "A tool call's arguments were not JSON."))
         return result
+
+
+def _answered(result: ChatResult) -> ChatResult:
+    if not result.generations:
+        raise ConnectionError("The reply held no message.")
+    return result
