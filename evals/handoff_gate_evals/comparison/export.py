@@ -1,6 +1,7 @@
 """The tables that leave the package: as DataFrames, as JSON rows and as CSV files."""
 
 import re
+from collections.abc import Iterator
 from itertools import repeat
 from pathlib import Path
 from typing import Any
@@ -56,7 +57,8 @@ def finding_table(findings: pd.DataFrame) -> pd.DataFrame:
 
 def json_rows(table: pd.DataFrame) -> list[Json]:
     columns = [table[name].to_numpy(object, na_value=None).tolist() for name in table]  # type: ignore[call-overload]
-    return list(map(dict, map(zip, repeat(list(table)), zip(*columns, strict=True))))
+    rows: Iterator[Any] = map(zip, repeat(list(table)), zip(*columns, strict=True))
+    return list(map(dict, rows))
 
 
 def write_csv(path: Path, table: pd.DataFrame) -> None:
