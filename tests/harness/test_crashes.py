@@ -11,7 +11,7 @@ import pytest
 
 from handoff_gate_evals import report
 from handoff_gate_harness import run
-from tests.support.command import COMMAND, handoff_gate
+from tests.support.command import COMMAND, handoff_gate, heed_ctrl_c
 from tests.support.toy import IMPORTABLE, PLANNERS, SIMPLE, cohort_file, results
 
 
@@ -22,7 +22,7 @@ def start(*args):
         stdout=subprocess.DEVNULL,
         stderr=subprocess.PIPE,
         text=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
+        preexec_fn=heed_ctrl_c,
     )
 
 

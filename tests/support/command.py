@@ -1,11 +1,17 @@
 """Runs the real `handoff-gate` command in a child process."""
 
 import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
 
 COMMAND = str(Path(sys.executable).with_name("handoff-gate"))
+
+
+def heed_ctrl_c():
+    """A `preexec_fn`. A shell's background job ignores SIGINT, and its children would too."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
 def handoff_gate(*args, cwd=None, env=None):

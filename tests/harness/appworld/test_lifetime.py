@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from tests.support.appworld import wait_until_gone
-from tests.support.command import COMMAND
+from tests.support.command import COMMAND, heed_ctrl_c
 
 pytestmark = pytest.mark.full
 
@@ -44,6 +44,7 @@ def test_no_server_outlives_the_command(starter_root, tmp_path, ending, processe
         env=os.environ | {"TMPDIR": str(temporary)},
         stdout=subprocess.DEVNULL,
         start_new_session=True,
+        preexec_fn=heed_ctrl_c,
     ) as command:
         try:
             servers = appworld_processes(command, processes)
