@@ -38,7 +38,7 @@ def measure(*command, **env):
 
 def harness(scratch, episodes, turns=TURNS, graph="single"):
     """The cost of the command, with its floor arm and its report, and the bytes stored for the one arm."""
-    cohort, out = scratch / "lookups.toml", scratch / f"run-{episodes}-{turns}-{graph[-5:]}"
+    cohort, out = scratch / "lookups.toml", scratch / f"run-{episodes}-{turns}-{graph.split(':')[-1]}"
     cohort.write_text(
         f"""
         suite = "tests.benchmarks.harness_work:suite"
