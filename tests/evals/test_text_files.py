@@ -37,7 +37,7 @@ def test_every_usual_encoding_reads_the_same(tmp_path, encoding, pack):
     [
         (b"PK\x03\x04...", "save the sheet as CSV"),
         (b"\0\0\0\1\2", "not a text file"),
-        (gzip.compress(TEXT.encode())[:-9], "cut short"),
+        (gzip.compress(TEXT.encode(), mtime=0)[:-9], "cut short"),
         (None, "No such file"),
     ],
 )
