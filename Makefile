@@ -25,7 +25,7 @@ lint: $(VENV)/.full
 # ONLY=gate runs tests/benchmarks/bench_gate.py alone. The harness comes last: its JSON line ends the output.
 BENCHMARKS := $(or $(ONLY),gate report review delegation routing harness)
 bench: $(VENV)/.full
-	set -e; for name in $(BENCHMARKS); do $(BIN)/python -m tests.benchmarks.bench_$$name; done
+	status=0; for name in $(BENCHMARKS); do $(BIN)/python -m tests.benchmarks.bench_$$name || status=1; done; exit $$status
 
 constraints: $(BIN)/uv
 	$(BIN)/uv pip compile --quiet pyproject.toml --all-extras --group full --group lint --universal \
