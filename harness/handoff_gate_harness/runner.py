@@ -4,7 +4,6 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from langchain_core.language_models import BaseChatModel
 
@@ -19,11 +18,9 @@ from handoff_gate_harness.errors import InfrastructureError, RunStopped
 from handoff_gate_harness.models.meter import Meter
 from handoff_gate_harness.player import Played, Player
 from handoff_gate_harness.progress import Progress
+from handoff_gate_harness.recording.uplink import Uplink
 from handoff_gate_harness.store import Store
 from handoff_gate_harness.suite import Task
-
-if TYPE_CHECKING:
-    from handoff_gate_harness.recording.uplink import Uplink
 
 MAX_FAULTS_IN_A_ROW = 5
 Play = Callable[[Episode], Awaitable[Played]]
@@ -31,7 +28,7 @@ Play = Callable[[Episode], Awaitable[Played]]
 
 class Runner:
     def __init__(
-        self, player: Player, store: Store, play: Play, jobs: int, progress: Progress, uplink: "Uplink | None"
+        self, player: Player, store: Store, play: Play, jobs: int, progress: Progress, uplink: Uplink | None
     ) -> None:
         self.cohort, self.suite, self.folder, self.progress = (
             player.cohort,

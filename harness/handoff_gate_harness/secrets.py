@@ -49,8 +49,9 @@ def without_keys(value: Any, name: str = "") -> Any:
     if isinstance(value, list):
         flags = ["", *(item if str(item).startswith("-") else "" for item in value)]  # as in: --api-key KEY
         return [without_keys(item, flag or name) for flag, item in zip(flags, value, strict=False)]
-    if isinstance(value, str) and any(map(SECRET_NAME.search, (name, *value.split("=")[:-1][:1]))):
+    if not isinstance(value, str):
+        return value
+    inline_flag, equals, _ = value.partition("=")  # as in: --token=KEY
+    if SECRET_NAME.search(name) or (equals and SECRET_NAME.search(inline_flag)):
         return HIDDEN
-    if isinstance(value, str) and "://" in value:
-        return re.sub(r"(?<=://)[^/@]*@|\?.*", "", value)
-    return value
+    return re.sub(r"(?<=://)[^/@]*@|\?.*", "", value) if "://" in value else value

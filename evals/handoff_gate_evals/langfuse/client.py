@@ -16,7 +16,7 @@ from handoff_gate_evals.errors import InputError
 
 CLOUD = "https://cloud.langfuse.com"
 LONGEST_PAUSE = 120
-_KEYS = ("LANGFUSE_PUBLIC_KEY", "LANGFUSE_SECRET_KEY")
+KEY_VARIABLES = ("LANGFUSE_PUBLIC_KEY", "LANGFUSE_SECRET_KEY")
 
 
 class LangfuseError(RuntimeError):
@@ -115,7 +115,7 @@ class Client:
             content = content.replace(key, b"[key]")
         if status in (401, 403):
             raise LangfuseError(
-                f"{self.address} refused the keys ({status}); check {' and '.join(_KEYS)}, and that "
+                f"{self.address} refused the keys ({status}); check {' and '.join(KEY_VARIABLES)}, and that "
                 "LANGFUSE_BASE_URL names the project's region.",
                 status,
             )
@@ -141,11 +141,11 @@ class Client:
 
 
 def keys_from_env() -> tuple[str, str]:
-    public_key, secret_key = (os.environ.get(name, "").strip() for name in _KEYS)
+    public_key, secret_key = (os.environ.get(name, "").strip() for name in KEY_VARIABLES)
     if not public_key or not secret_key:
         raise InputError(
-            f"No Langfuse server is set up; set {' and '.join(_KEYS)} (and LANGFUSE_BASE_URL, outside "
-            "the EU cloud). Reviewing an export file needs no server."
+            f"No Langfuse server is set up; set {' and '.join(KEY_VARIABLES)} (and LANGFUSE_BASE_URL, "
+            "outside the EU cloud). Reviewing an export file needs no server."
         )
     return public_key, secret_key
 

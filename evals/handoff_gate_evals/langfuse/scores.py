@@ -7,7 +7,7 @@ from uuid import NAMESPACE_URL, uuid5
 
 from handoff_gate_evals.langfuse.client import Client, LangfuseError
 
-_BATCH = 50
+BATCH = 50
 POLL_SECONDS = 3
 
 
@@ -88,4 +88,4 @@ def _send_list(client: Client, batch: Sequence[Score]) -> bool:
 
 
 def _batches(scores: Sequence[Score]) -> Iterator[Sequence[Score]]:
-    return (scores[start : start + _BATCH] for start in range(0, len(scores), _BATCH))
+    return (scores[start : start + BATCH] for start in range(0, len(scores), BATCH))

@@ -8,11 +8,9 @@ from pathlib import Path
 import pandas as pd
 
 from handoff_gate_evals.langfuse.client import Client, LangfuseError
-from handoff_gate_evals.langfuse.scores import Score, send_scores
+from handoff_gate_evals.langfuse.scores import BATCH, Score, send_scores
 from handoff_gate_evals.run_folder import iter_records
 from handoff_gate_harness.recording.uplink import LAST_WAIT_SECONDS, request_seconds
-
-_BATCH = 50
 
 
 def send_verdicts(folder: Path, pairs: pd.DataFrame) -> None:
@@ -22,8 +20,8 @@ def send_verdicts(folder: Path, pairs: pd.DataFrame) -> None:
     with Client.from_env(attempts=2, timeout=request_seconds()) as client:
         try:
             while waiting and time.monotonic() < deadline:
-                send_scores(client, waiting[-_BATCH:])
-                del waiting[-_BATCH:]
+                send_scores(client, waiting[-BATCH:])
+                del waiting[-BATCH:]
         except LangfuseError as error:
             cause = str(error)
     if waiting:

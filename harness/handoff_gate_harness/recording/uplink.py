@@ -22,14 +22,13 @@ from opentelemetry.trace import SpanContext
 
 from handoff_gate_evals.analysis.messages import as_text
 from handoff_gate_evals.errors import InputError
-from handoff_gate_evals.langfuse.client import Client
+from handoff_gate_evals.langfuse.client import KEY_VARIABLES, Client
 from handoff_gate_evals.trace import Observation, Trace
 from handoff_gate_evals.trace_file import read_trace
 
 LAST_WAIT_SECONDS = 30
 """How long a finished run waits for a slow server."""
 REQUEST_CHARS = 1_000_000
-_KEYS = ("LANGFUSE_PUBLIC_KEY", "LANGFUSE_SECRET_KEY")
 _SCOPE, _RESOURCE = InstrumentationScope("langfuse-sdk"), Resource({"service.name": "handoff-gate"})
 
 # One warning with a count stands in for the exporter's many.
@@ -38,7 +37,7 @@ logging.getLogger("opentelemetry.exporter").addHandler(logging.NullHandler())
 
 def server_is_set_up() -> bool:
     switched_off = os.environ.get("LANGFUSE_TRACING_ENABLED", "").lower() == "false"
-    return not switched_off and all(os.environ.get(name, "").strip() for name in _KEYS)
+    return not switched_off and all(os.environ.get(name, "").strip() for name in KEY_VARIABLES)
 
 
 def request_seconds() -> int:
@@ -52,7 +51,7 @@ class Uplink:
     def __init__(self) -> None:
         with Client.from_env() as client:
             self.address = client.address
-        keys = ":".join(os.environ[name].strip() for name in _KEYS)
+        keys = ":".join(os.environ[name].strip() for name in KEY_VARIABLES)
         self._exporter = OTLPSpanExporter(
             endpoint=f"{self.address}/api/public/otel/v1/traces",
             headers={
