@@ -126,6 +126,26 @@ async def test_a_dead_launcher_is_replaced_and_closing_leaves_nothing(pool):
 
 
 @pytest.mark.full
+async def test_a_launcher_that_is_slow_to_die_is_not_asked_twice(own_pool, monkeypatch):
+    """A killed process still takes connections while its memory is freed, and ends some time after."""
+    server = await served_by(own_pool)
+    launcher, process = own_pool.launcher(), server.parent()
+    kill(server)
+    process.suspend()
+    connect = launcher.connect
+
+    def connect_and_die():
+        connected = connect()
+        process.kill()
+        return connected
+
+    with monkeypatch.context() as patch:
+        patch.setattr(launcher, "connect", connect_and_die)
+        patch.setattr(launcher.process, "poll", lambda: None)
+        assert (await served_by(own_pool)).parent() != process
+
+
+@pytest.mark.full
 async def test_with_no_fork_and_no_unix_socket_a_server_is_on_loopback(own_pool, tmp_path, monkeypatch):
     too_long_for_a_socket = tmp_path / ("memory " * 15).strip()
     too_long_for_a_socket.mkdir()

@@ -62,8 +62,7 @@ class Launcher:
         connection = socket.socket(socket.AF_INET if on_loopback else socket.AF_UNIX)
         try:
             connection.connect(tuple(address) if on_loopback else address)
-        except OSError:  # it is dying, or a cleaner of temporary files took its socket
-            self.spent = True
+        except OSError:
             connection.close()
             raise
         return connection, secret
@@ -122,6 +121,8 @@ class Server:
                 self.fault = "its process died"
             except OSError as error:
                 self.fault = str(error)
+            if self.pid is None:  # no server came of it: it is dying, hung, or a cleaner took its socket
+                self._launcher.spent = True
         raise InfrastructureError(f"AppWorld's server failed: {self.fault}.")
 
     @staticmethod
