@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import time
+from contextlib import contextmanager, suppress
 
 import psutil
 import pytest
@@ -14,22 +15,35 @@ from handoff_gate_harness import run
 from tests.support.command import COMMAND, handoff_gate, heed_ctrl_c
 from tests.support.toy import IMPORTABLE, PLANNERS, SIMPLE, cohort_file, results
 
+BEFORE_THE_HOLD = 9  # t0 and t1 under three arms, and the floor on t0, t1 and t2
 
-def start(*args):
-    return subprocess.Popen(
+
+@contextmanager
+def started(*args):
+    with subprocess.Popen(
         [COMMAND, "run", *map(str, args)],
         env=os.environ | IMPORTABLE,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.PIPE,
         text=True,
         preexec_fn=heed_ctrl_c,
-    )
+    ) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
 
 
-def wait_for_records(process, folder, count):
-    while len(list(folder.glob("episodes/*.json"))) < count:
+def wait_until(process, condition):
+    while not condition():
         assert process.poll() is None, process.stderr.read()
-        time.sleep(0.01)
+        time.sleep(0.02)
+
+
+def held_in_mid_run(process, out, hold):
+    """A process with a payment in its hands. The run can go no further, however slow this test is."""
+    wait_until(process, lambda: len(stored(out)) == BEFORE_THE_HOLD and any(hold.iterdir()))
+    return psutil.Process(int(next(hold.iterdir()).name))
 
 
 def stored(folder):
@@ -38,7 +52,13 @@ def stored(folder):
 
 @pytest.fixture
 def cohort(tmp_path):
-    return cohort_file(tmp_path, SIMPLE + PLANNERS, count=5, pause=0.15, log=tmp_path / "log")
+    return cohort_file(tmp_path, SIMPLE + PLANNERS, count=5, log=tmp_path / "log", hold=tmp_path / "hold")
+
+
+@pytest.fixture
+def hold(tmp_path):
+    (tmp_path / "hold").mkdir()
+    return tmp_path / "hold"
 
 
 def undisturbed(cohort):
@@ -46,25 +66,25 @@ def undisturbed(cohort):
 
 
 def judged(cohort):
-    return [line.split() for line in (cohort.parent / "log").read_text().splitlines()]
+    return (cohort.parent / "log").read_text().splitlines()
 
 
 @pytest.mark.parametrize("blow", [signal.SIGKILL, signal.SIGINT])
-def test_a_killed_runner_leaves_a_folder_that_reports_and_resumes(cohort, tmp_path, blow):
+def test_a_killed_runner_leaves_a_folder_that_reports_and_resumes(cohort, hold, tmp_path, blow):
     out = tmp_path / "run"
-    process = start(cohort, "--out", out, "--jobs", 2)
-    wait_for_records(process, out, 5)
-    process.send_signal(blow)
-    said = process.communicate()[1]
-    before, judged_before = stored(out), len(judged(cohort))
-    assert len(before) < 20
+    with started(cohort, "--out", out, "--jobs", 2) as process:
+        held_in_mid_run(process, out, hold).send_signal(blow)
+        said = process.communicate()[1]
+    hold.rename(tmp_path / "released")
+    before = stored(out)
+    assert len(before) == BEFORE_THE_HOLD
     assert "Traceback" not in said
     assert (f"resume with --out {out}" in said) == (blow == signal.SIGINT)
     assert sum(arm["episodes"] for arm in report(out).summary["arms"].values()) == len(before)
 
     assert run(cohort, out=out, jobs=8).unfinished is None
     assert before.items() <= stored(out).items()
-    assert len(judged(cohort)) - judged_before == 20 - len(before)
+    assert len(judged(cohort)) == 20
     assert results(out) == undisturbed(cohort)
 
 
@@ -107,19 +127,19 @@ def test_a_run_resumes_after_a_real_disk_has_filled(tmp_path):
 
 
 @pytest.mark.full
-def test_a_killed_dask_worker_costs_no_finished_episode(cohort, tmp_path):
+def test_a_killed_dask_worker_costs_no_finished_episode(cohort, hold, tmp_path):
     out = tmp_path / "run"
-    process = start(cohort, "--out", out, "--scheduler", "local", "--jobs", 2)
-    wait_for_records(process, out, 8)
-    worker = psutil.Process(int(judged(cohort)[-1][1]))
-    assert worker in psutil.Process(process.pid).children(recursive=True)
-    listening = [c for p in (worker, psutil.Process(process.pid)) for c in p.net_connections() if not c.raddr]
-    assert {connection.laddr.ip for connection in listening} == {"127.0.0.1"}
-    worker.kill()
-    said = process.communicate()[1]
+    with started(cohort, "--out", out, "--scheduler", "local", "--jobs", 2) as process:
+        worker, command = held_in_mid_run(process, out, hold), psutil.Process(process.pid)
+        assert worker in command.children(recursive=True)
+        sockets = [*worker.net_connections(), *command.net_connections()]
+        assert {each.laddr.ip for each in sockets if each.status == psutil.CONN_LISTEN} == {"127.0.0.1"}
+        worker.kill()
+        hold.rename(tmp_path / "released")
+        said = process.communicate()[1]
 
     assert process.returncode == 0, said
-    assert len(judged(cohort)) in (20, 21)  # the episode in the worker's hands may have reached its judge
+    assert len(judged(cohort)) == 20
     assert results(out) == undisturbed(cohort)
 
 
@@ -131,15 +151,16 @@ def starter(tmp_path_factory):
 @pytest.mark.full
 def test_a_killed_appworld_server_is_replaced_and_its_episode_runs_again(starter, tmp_path):
     out = tmp_path / "run"
-    process = start("starter_5", "--out", out)
-    wait_for_records(process, out, 6)
-    servers = psutil.Process(process.pid).children(recursive=True)
-    assert servers
-    for server in servers:
-        server.kill()
-    process.communicate()
+    with started("starter_5", "--out", out, "--jobs", 2) as process:
+        wait_until(process, lambda: len(stored(out)) >= 6)
+        servers = psutil.Process(process.pid).children(recursive=True)
+        assert servers
+        for server in servers:
+            with suppress(psutil.NoSuchProcess):
+                server.kill()
+        process.communicate()
     assert len(stored(out)) == 25
-    assert sum(record["success"] is None for record in results(out)) <= 1
+    assert sum(record["success"] is None for record in results(out)) <= 2  # one for each job
 
     assert run("starter_5", out=out).unfinished is None
     assert results(out) == results(starter)

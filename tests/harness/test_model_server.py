@@ -79,7 +79,9 @@ def test_a_transient_fault_is_retried_without_repeating_the_payment(play, fault)
 
 
 def test_a_hang_times_out_and_is_retried(play):
-    _, [record], _ = play(in_turn(Fault(hang=60)), f"{SIMPLE}{QUICK}timeout = 2\n")
+    _, [record], _ = play(
+        in_turn(Fault(hang=60)), f"{SIMPLE}[retry]\nattempts = 30\nfirst_wait = 0\ntimeout = 1\n"
+    )
     assert record.retries >= 1
     assert record.success
 
@@ -87,8 +89,10 @@ def test_a_hang_times_out_and_is_retried(play):
 def test_retry_after_is_obeyed_and_is_not_the_agents_time(play):
     arrivals = []
     respond = in_turn(Fault(429, headers={"Retry-After": "1"}))
+    began = time.monotonic()
     _, [record], _ = play(lambda request: arrivals.append(time.monotonic()) or respond(request))
     assert arrivals[1] - arrivals[0] >= 1
+    assert record.seconds <= time.monotonic() - began - 1
     assert record.success
 
 

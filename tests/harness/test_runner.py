@@ -1,6 +1,7 @@
 """Resuming, limits and the order of episodes."""
 
 import asyncio
+import gc
 import json
 import logging
 
@@ -27,6 +28,7 @@ def files(folder):
 
 
 def test_the_gate_turns_a_second_worker_into_a_return(tmp_path, out, caplog):
+    gc.collect()  # an earlier test's HTTP client logs an error if it is collected inside another loop
     with caplog.at_level(logging.WARNING):
         run(cohort_file(tmp_path, SIMPLE + PLANNERS, 'tasks = ["t1"]'), out=out)
     seen = {r.arm: (r.success, r.spawn_attempts, r.workers, r.gate_returns, r.refusals) for r in acted(out)}

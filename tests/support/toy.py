@@ -3,7 +3,7 @@
 import asyncio
 import json
 import os
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 from langchain_core.tools import StructuredTool
@@ -44,10 +44,14 @@ def pay_once(request):
 
 
 class Payments(Suite):
-    """While the file `outage` exists the bank is down. `log` gets a line for each episode that is judged."""
+    """While the file `outage` exists the bank is down. `log` gets a line for each episode that is judged.
 
-    def __init__(self, count=2, pause=0, log=None, outage=None, padding=0):
+    While the folder `hold` exists, payments to t2 wait, and leave their process id in it.
+    """
+
+    def __init__(self, count=2, pause=0, log=None, outage=None, padding=0, hold=None):
         self.count, self.pause, self.log, self.outage, self.padding = count, pause, log, outage, padding
+        self.hold = hold and Path(hold)
 
     def tasks(self, selection):
         version = os.environ.get("TOY_VERSION", "1")
@@ -71,6 +75,11 @@ class Bank(Environment):
     async def pay(self, to: str) -> str:
         """Pay a person."""
         await asyncio.sleep(self.suite.pause)
+        if to == "t2" and self.suite.hold:
+            with suppress(FileNotFoundError):
+                (self.suite.hold / str(os.getpid())).touch()
+            while self.suite.hold.exists():
+                await asyncio.sleep(0.01)
         if self.suite.outage and Path(self.suite.outage).exists():
             raise InfrastructureError("The bank is down.")
         self.paid.append(to)
@@ -79,5 +88,5 @@ class Bank(Environment):
     async def judge(self, answer):
         if self.suite.log:
             with Path(self.suite.log).open("a") as log:
-                log.write(f"{self.task.id} {os.getpid()}\n")
+                log.write(f"{self.task.id}\n")
         return Verdict(success=self.paid == [self.task.id], details={"paid": self.paid})

@@ -17,6 +17,7 @@ import socket
 import sys
 import threading
 import traceback
+from contextlib import suppress
 from functools import cache
 from importlib import import_module
 from pathlib import Path
@@ -102,24 +103,28 @@ def listen() -> socket.socket:
     return socket.create_server(("127.0.0.1", 0))
 
 
-def end_with_the_harness() -> None:
+def end_with_the_harness(mode: str) -> None:
     """Standard input is a pipe from the harness, so it closes however the harness ends."""
     # AppWorld swaps these for no-ops while it executes code.
-    read, remove, leave, kill_group = os.read, shutil.rmtree, os._exit, getattr(os, "killpg", None)
+    read, remove, leave = os.read, shutil.rmtree, os._exit
     folder = Path.cwd()
+    if mode == "fork":
+        signal.signal(signal.SIGUSR1, signal.SIG_IGN)  # it ends the servers alone
 
     def watch() -> NoReturn:
         read(0, 1)
+        if mode == "fork":  # a server that outlived the folder could make it again
+            os.killpg(os.getpid(), signal.SIGUSR1)
+            with suppress(ChildProcessError):
+                os.wait()  # with SIGCHLD ignored, this waits for them all
         remove(folder, ignore_errors=True)
-        if kill_group:
-            kill_group(os.getpid(), signal.SIGKILL)
         leave(0)
 
     threading.Thread(target=watch, daemon=True).start()
 
 
 def main(mode: str) -> None:
-    end_with_the_harness()
+    end_with_the_harness(mode)
     load_appworld()
     listener, secret = listen(), secrets.token_hex(16)
     print(json.dumps([listener.getsockname(), secret]), flush=True)
@@ -132,6 +137,7 @@ def main(mode: str) -> None:
         connection, _ = listener.accept()
         if os.fork() == 0:
             try:
+                signal.signal(signal.SIGUSR1, signal.SIG_DFL)
                 listener.close()
                 serve(connection, secret)
             finally:
