@@ -62,7 +62,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _send(self, status, body, headers):
         self.send_response(status)
-        for name, value in {**headers, "Content-Length": len(body.encode())}.items():
+        for name, value in {"Content-Length": len(body.encode()), **headers}.items():
             self.send_header(name, str(value))
         self.end_headers()
         self.wfile.write(body.encode())

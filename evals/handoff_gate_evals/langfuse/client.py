@@ -3,8 +3,6 @@
 import os
 import time
 from collections.abc import Callable, Iterator, Mapping
-from datetime import UTC, datetime
-from email.utils import parsedate_to_datetime
 from typing import Any, Self
 
 import httpx
@@ -13,6 +11,7 @@ from tenacity import RetryCallState, Retrying, retry_if_exception, stop_after_at
 
 from handoff_gate_evals.display import one_line
 from handoff_gate_evals.errors import InputError
+from handoff_gate_evals.retry_after import seconds_to_wait
 
 CLOUD = "https://cloud.langfuse.com"
 LONGEST_PAUSE = 120
@@ -123,7 +122,7 @@ class Client:
             said = one_line(content.decode(errors="replace"), 160)
             fix = "try again later" if status == 429 or status >= 500 else "check LANGFUSE_BASE_URL"
             message = f"{self.address} answered {status} to {method} /api/public/{path} ({said}); {fix}."
-            raise LangfuseError(message, status, _retry_after(response.headers.get("Retry-After")))
+            raise LangfuseError(message, status, seconds_to_wait(response.headers.get("Retry-After")))
         try:
             reply = orjson.loads(content)
         except orjson.JSONDecodeError:
@@ -171,16 +170,3 @@ def _pause(state: RetryCallState) -> float:
     if isinstance(error, LangfuseError) and error.retry_after is not None:
         return error.retry_after
     return wait_exponential(multiplier=0.5, max=30)(state)
-
-
-def _retry_after(header: str | None) -> float | None:
-    """The header holds seconds or a date."""
-    if header is None:
-        return None
-    try:
-        return max(0.0, float(header))
-    except ValueError:
-        try:
-            return max(0.0, (parsedate_to_datetime(header) - datetime.now(UTC)).total_seconds())
-        except (ValueError, TypeError):
-            return None

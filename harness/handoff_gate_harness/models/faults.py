@@ -1,10 +1,7 @@
 """Decides what a failed model call means: try again, end the episode, or end the run."""
 
 import json
-import time
 from collections.abc import Callable
-from contextlib import suppress
-from email.utils import parsedate_to_datetime
 from typing import Any
 
 import httpx
@@ -13,11 +10,16 @@ from tenacity import RetryCallState, retry_if_exception, stop_after_attempt, wai
 
 from handoff_gate_cohorts.settings import Retry
 from handoff_gate_evals.errors import InputError
+from handoff_gate_evals.retry_after import seconds_to_wait
 from handoff_gate_harness.errors import EpisodeStopped, InfrastructureError
 
 _OVERFLOW = ("exceed_context_size", "context_length_exceeded", "maximum context length", "prompt is too long")
-_BROKEN_REPLY = ("overloaded_error", "Unexpected response type", "null value for 'choices'")
-"""Failures that arrive under the status 200."""
+_UNDER_200 = (
+    *("overloaded_error", "api_error", "timeout_error", "rate_limit_error"),  # in Anthropic's streams
+    *("server_error", "rate_limit_exceeded"),  # in a failed reply of OpenAI's Responses API
+    *("unexpected response type", "null value for 'choices'"),  # a reply that is not the protocol's
+)
+"""Transient failures that no HTTP status tells of."""
 _FIXES = {
     401: "the key was refused; correct it",
     402: "the account has no credit left; add some",
@@ -31,8 +33,9 @@ def retry_policy(retry: Retry, before_sleep: Callable[[RetryCallState], None]) -
     backoff = wait_exponential_jitter(retry.first_wait, retry.max_wait, jitter=retry.first_wait)
 
     def wait(state: RetryCallState) -> float:
-        asked = _retry_after(state.outcome.exception() if state.outcome else None)
-        return backoff(state) if asked is None else min(max(asked, 0), retry.max_wait)
+        response = getattr(state.outcome and state.outcome.exception(), "response", None)
+        asked = seconds_to_wait(getattr(response, "headers", {}).get("retry-after"))
+        return backoff(state) if asked is None else min(asked, retry.max_wait)
 
     return {
         "retry": retry_if_exception(_is_transient),
@@ -45,7 +48,7 @@ def retry_policy(retry: Retry, before_sleep: Callable[[RetryCallState], None]) -
 
 def classified(error: Exception, model: str, description: str) -> Exception:
     """The error to raise for a call that failed for good."""
-    said = f"{error} {getattr(error, 'body', '')}".lower()
+    said = _said(error)
     if isinstance(error, ContextOverflowError) or any(words in said for words in _OVERFLOW):
         return EpisodeStopped("context_overflow", description)
     if isinstance(error, ModelRefusalError) or "content_filter" in said:
@@ -58,11 +61,15 @@ def classified(error: Exception, model: str, description: str) -> Exception:
 def _is_transient(error: BaseException) -> bool:
     if status := _status(error):
         return status in (408, 429) or status >= 500
-    if any(words in str(error) for words in _BROKEN_REPLY):
+    if any(words in _said(error) for words in _UNDER_200):
         return True
     if isinstance(error, ModelError):
         return error.is_retryable
     return isinstance(error, TimeoutError | ConnectionError | httpx.TransportError | json.JSONDecodeError)
+
+
+def _said(error: BaseException) -> str:
+    return f"{error} {getattr(error, 'body', '')}".lower()
 
 
 def _status(error: BaseException) -> int:
@@ -75,12 +82,3 @@ def _status(error: BaseException) -> int:
         getattr(error, "response", None), "status_code", 0
     )
     return status if isinstance(status, int) and status >= 400 else 0
-
-
-def _retry_after(error: BaseException | None) -> float | None:
-    header = getattr(getattr(error, "response", None), "headers", {}).get("retry-after", "")
-    if header.replace(".", "", 1).isdecimal():
-        return float(header)
-    with suppress(ValueError):
-        return parsedate_to_datetime(header).timestamp() - time.time()
-    return None

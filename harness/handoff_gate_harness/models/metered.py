@@ -20,7 +20,7 @@ from handoff_gate_harness.models.faults import classified, retry_policy
 from handoff_gate_harness.models.meter import Meter
 from handoff_gate_harness.secrets import Secrets
 
-_OUT_OF_TOKENS = {"length", "max_tokens", "max_output_tokens", "MAX_TOKENS"}
+_OUT_OF_TOKENS = {"length", "max_tokens", "max_output_tokens", "MAX_TOKENS", "model_context_window_exceeded"}
 
 
 class MeteredModel(BaseChatModel):
@@ -92,10 +92,10 @@ class MeteredModel(BaseChatModel):
         assert isinstance(reply, AIMessage)
         self.meter.add_usage(reply.usage_metadata, self.price)
         about = reply.response_metadata
-        ending = about.get("finish_reason") or about.get("stop_reason")
-        ending = ending or (about.get("incomplete_details") or {}).get("reason")  # OpenAI's Responses API
+        endings = {about.get("finish_reason"), about.get("stop_reason")}
+        endings.add((about.get("incomplete_details") or {}).get("reason"))  # OpenAI's Responses API
         # Stopping at the next step, not here, keeps this call's tokens in the trace.
-        if request.get("tools") and ending in _OUT_OF_TOKENS:
+        if request.get("tools") and endings & _OUT_OF_TOKENS:
             reply.tool_calls = []  # a stream's half-written arguments can parse
             self.meter.stop(EpisodeStopped("cut_off_tool_call", "The reply hit the model's output limit."))
         elif reply.invalid_tool_calls and not reply.tool_calls:
