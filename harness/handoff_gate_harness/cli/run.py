@@ -1,7 +1,8 @@
 """`handoff-gate run`."""
 
 import gc
-from contextlib import suppress
+import sys
+from contextlib import redirect_stdout, suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -39,21 +40,26 @@ def run(
     as_json: JsonFlag = False,
 ) -> None:
     """Run a cohort's arms on its tasks, and report on them."""
+    if cohort == "starter_5":  # the one run so short that a few seconds show
+        from handoff_gate_harness.suites.appworld.suite import start_early
+
+        start_early()
     from handoff_gate_harness import api
 
     gc.freeze()  # or every full collection walks all the libraries that have just been loaded
     gc.set_threshold(10_000)
-    result = api.run(
-        cohort,
-        model=model,
-        out=out,
-        arms=[name.strip() for name in arms.split(",") if name.strip()],
-        repeats=repeats,
-        ablate=ablate,
-        jobs=jobs,
-        scheduler=scheduler,
-        progress=True,
-    )
+    with redirect_stdout(sys.stderr):  # a user's graph or tool may print
+        result = api.run(
+            cohort,
+            model=model,
+            out=out,
+            arms=[name.strip() for name in arms.split(",") if name.strip()],
+            repeats=repeats,
+            ablate=ablate,
+            jobs=jobs,
+            scheduler=scheduler,
+            progress=True,
+        )
     if result.unfinished:
         # With no episode yet, or a full disk, there may be no report or page to give.
         with suppress(InputError, typer.Exit):

@@ -24,14 +24,15 @@ NEWEST_PYTHON = (3, 13)
 """AppWorld pins a uvloop that has no wheel for a later one."""
 DOWNLOAD = ("-m", "appworld.cli", "download", "data")
 STEP_SECONDS = 900
+_MINOR = min(sys.version_info[:2], NEWEST_PYTHON)
+_PYTHON_VERSION = "{}.{}".format(*_MINOR)
+_PYTHON = Path("Scripts/python.exe" if os.name == "nt" else "bin/python")
+_TASKS = Path("data/tasks")
 
 
 def side_python(progress: Progress) -> Path:
     """The interpreter of an environment that holds AppWorld, whose pydantic 1 cannot share ours."""
-    minor = min(sys.version_info[:2], NEWEST_PYTHON)
-    version = "{}.{}".format(*minor)
-    interpreter = sys.executable if minor == sys.version_info[:2] else version
-    python = Path("Scripts/python.exe" if os.name == "nt" else "bin/python")
+    interpreter = sys.executable if sys.version_info[:2] == _MINOR else _PYTHON_VERSION
 
     def build(folder: Path) -> None:
         progress(f"Installing AppWorld {VERSION} into its own environment (once)")
@@ -40,12 +41,11 @@ def side_python(progress: Progress) -> Path:
         shutil.copy(CONSTRAINTS, folder)  # uv would split its full path at a space
         pinned = (f"appworld=={VERSION}", "--constraints", CONSTRAINTS.name)
         fix = "Check that uv can reach your package index; UV_DEFAULT_INDEX names another."
-        _run(what, folder, uv, "pip", "install", "--python", folder / python, *pinned, fix=fix)
+        _run(what, folder, uv, "pip", "install", "--python", folder / _PYTHON, *pinned, fix=fix)
         progress("Unpacking AppWorld's apps (once)")
-        _run("unpack AppWorld's apps", folder, folder / python, "-m", "appworld.cli", "install")
+        _run("unpack AppWorld's apps", folder, folder / _PYTHON, "-m", "appworld.cli", "install")
 
-    name = f"env-{VERSION}-py{version}-{digest([CONSTRAINTS])}"
-    return _built_once(name, python, build, progress) / python
+    return _built_once(_environment_name(), _PYTHON, build, progress) / _PYTHON
 
 
 def starter_version() -> str:
@@ -58,7 +58,13 @@ def starter_root(python: Path, progress: Progress) -> Path:
         progress("Generating the starter world (once)")
         _run("generate the starter world", folder, python, "-P", WORLD_SOURCE / "build.py")
 
-    return _built_once(f"starter-{VERSION}-{starter_version()}", Path("data/tasks"), build, progress)
+    return _built_once(_starter_name(), _TASKS, build, progress)
+
+
+def installed_starter() -> tuple[Path, Path] | None:
+    """`side_python` and `starter_root`, unless either is yet to be built."""
+    python, root = _home() / _environment_name() / _PYTHON, _home() / _starter_name()
+    return (python, root) if python.exists() and (root / _TASKS).exists() else None
 
 
 def download_root() -> Path:
@@ -71,10 +77,10 @@ def download(python: Path, progress: Progress) -> Path:
         what = "download AppWorld's official tasks"
         fix = "Check the network, or set APPWORLD_ROOT to a folder where `appworld download data` has run."
         output = _run(what, folder, python, *DOWNLOAD, fix=fix)
-        if not (folder / "data/tasks").is_dir():  # the command exits 0 after an HTTP error
+        if not (folder / _TASKS).is_dir():  # the command exits 0 after an HTTP error
             raise InfrastructureError(f"Could not {what} ({last_line(output)}). {fix}")
 
-    return _built_once(download_root().name, Path("data/tasks"), build, progress)
+    return _built_once(download_root().name, _TASKS, build, progress)
 
 
 def side_environ() -> dict[str, str]:
@@ -100,6 +106,14 @@ def last_line(output: str) -> str:
 
 def _home() -> Path:
     return cache_dir() / "appworld"
+
+
+def _environment_name() -> str:
+    return f"env-{VERSION}-py{_PYTHON_VERSION}-{digest([CONSTRAINTS])}"
+
+
+def _starter_name() -> str:
+    return f"starter-{VERSION}-{starter_version()}"
 
 
 def _built_once(name: str, proof: Path, build: Callable[[Path], None], progress: Progress) -> Path:
