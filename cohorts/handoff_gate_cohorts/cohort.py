@@ -1,5 +1,6 @@
 """A cohort: which arms run on which tasks."""
 
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -69,7 +70,7 @@ class Cohort(Settings, frozen=True):
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
-        if repeated := [task for task in set(self.tasks) if self.tasks.count(task) > 1]:
+        if repeated := [task for task, count in Counter(self.tasks).items() if count > 1]:
             raise ValueError(f"task '{min(repeated)}' is listed twice; list it once, and use repeats")
         if FLOOR_ARM in self.arms:
             raise ValueError(f"every run adds the arm '{FLOOR_ARM}'; give yours another name")

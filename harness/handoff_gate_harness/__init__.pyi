@@ -1,7 +1,7 @@
-from .api import Run as Run
 from .api import run as run
 from .cases import Case as Case
 from .errors import InfrastructureError as InfrastructureError
+from .execution import Run as Run
 from .routing.api import route as route
 from .suite import Environment as Environment
 from .suite import Suite as Suite

@@ -1,37 +1,16 @@
 """`handoff-gate run`, as a function."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from handoff_gate_cohorts.cohort import Cohort, CohortError
 from handoff_gate_cohorts.loading import load_cohort
 from handoff_gate_cohorts.settings import ModelSpec
 from handoff_gate_evals.errors import InputError
 from handoff_gate_evals.run_folder import iter_records
-from handoff_gate_harness.execution import execute
+from handoff_gate_harness.execution import Run, execute
 from handoff_gate_harness.plans import Plan, comparison_plan
 from handoff_gate_harness.recording.uplink import server_is_set_up
-
-if TYPE_CHECKING:
-    from handoff_gate_evals.comparison.report import Report
-
-
-@dataclass(frozen=True)
-class Run:
-    """A run folder, as `run` left it."""
-
-    folder: Path
-    unfinished: str | None
-    """Why episodes are left to run, or None. Running again with `out=folder` resumes."""
-
-    @cached_property
-    def report(self) -> "Report":
-        from handoff_gate_evals.comparison.report import report  # loads pandas, which no episode needs
-
-        return report(self.folder)
 
 
 def run(
@@ -54,8 +33,7 @@ def run(
         chosen, plan = _planned(_overridden(load_cohort(cohort), model, repeats), arms, ablate)
     except CohortError as error:
         raise InputError(str(error)) from None
-    outcome = execute(chosen, plan, out=out, jobs=jobs, scheduler=scheduler, progress=progress)
-    result = Run(outcome.folder, outcome.unfinished)
+    result = execute(chosen, plan, out=out, jobs=jobs, scheduler=scheduler, progress=progress)
     if server_is_set_up() and any(iter_records(result.folder)):
         from handoff_gate_harness.recording.scores import send_verdicts
 

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from hashlib import sha256
+from inspect import isawaitable
 from typing import TYPE_CHECKING
 
 from handoff_gate_evals.errors import InputError
@@ -26,22 +27,24 @@ class Case:
 
     id: str
     instruction: str
-    judge: Callable[[str], bool | Verdict]
+    judge: Callable[[str], bool | Verdict | Awaitable[bool | Verdict]]
     tools: Sequence[BaseTool] = ()
 
 
 class CaseSuite(Suite):
     def __init__(self, cases: Sequence[Case]) -> None:
-        self._cases = {case.id: case for case in cases}
+        self._cases = {str(case.id): case for case in cases}
         if len(self._cases) < len(cases):
-            [(repeated, _)] = Counter(case.id for case in cases).most_common(1)
+            [(repeated, _)] = Counter(str(case.id) for case in cases).most_common(1)
             raise InputError(f"Two cases have the id '{repeated}'; give each its own.")
 
     def tasks(self, selection: Sequence[str]) -> list[Task]:
         if unknown := [name for name in selection if name not in self._cases]:
             raise InputError(f"Unknown task '{unknown[0]}'; choose from {', '.join(list(self._cases)[:10])}.")
-        cases = [self._cases[name] for name in selection or self._cases]
-        return [Task(case.id, version=sha256(case.instruction.encode()).hexdigest()[:12]) for case in cases]
+        return [
+            Task(name, version=sha256(self._cases[name].instruction.encode()).hexdigest()[:12])
+            for name in selection or self._cases
+        ]
 
     @asynccontextmanager
     async def open(self, task: Task) -> AsyncIterator[Environment]:
@@ -54,9 +57,12 @@ class _CaseEnvironment(Environment):
 
     async def judge(self, answer: str | None) -> Verdict:
         try:
-            verdict = self._judge(answer or "")
+            verdict: object = self._judge(answer or "")
+            verdict = await verdict if isawaitable(verdict) else verdict
         except InfrastructureError:
             raise
         except Exception as error:  # as `float(answer)` does; playing again until it parses would flatter
             return Verdict(success=False, failed_tests=[f"the judge raised {type(error).__name__}: {error}"])
+        if verdict and isinstance(verdict, str | float) and verdict != 1:  # "FAIL" and 0.2 are true
+            raise InputError(f"A case's judge returned {verdict!r:.40}; return True, False or a Verdict.")
         return verdict if isinstance(verdict, Verdict) else Verdict(success=bool(verdict))

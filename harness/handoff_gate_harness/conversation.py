@@ -8,6 +8,7 @@ from typing import Any
 from langchain_core.exceptions import ModelError
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, convert_to_messages
 from langchain_core.runnables import RunnableConfig
+from langchain_core.tools import BaseTool
 from langgraph.errors import GraphRecursionError
 
 from handoff_gate_evals.errors import InputError
@@ -42,6 +43,11 @@ class Conversation:
         self._root.input = encodable(message or "")
         while message is not None:
             if built_with != (tools := list(map(id, environment.tools))):
+                if odd := [tool for tool in environment.tools if not isinstance(tool, BaseTool)]:
+                    name = getattr(odd[0], "__name__", odd[0])
+                    raise InputError(
+                        f"The task's tool {name!r:.80} is not a LangChain tool; use @tool on it."
+                    )
                 graph, built_with = self._agent.build(self._kit), tools
             history = await self._turn(graph, [*history, HumanMessage(message)])
             last = history[-1] if history else None

@@ -1,16 +1,17 @@
 """Sets a run up, cheapest check first, and takes it down whatever happens."""
 
 import os
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import AsyncExitStack, ExitStack
 from dataclasses import dataclass
 from datetime import datetime
-from functools import partial
+from functools import cached_property, partial
 from importlib.metadata import version
 from pathlib import Path
 from platform import python_version
 from secrets import token_hex
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from handoff_gate_cohorts.cohort import Cohort
 from handoff_gate_cohorts.settings import RUN_LIMITS, ModelSpec
@@ -30,16 +31,28 @@ from handoff_gate_harness.secrets import without_keys
 from handoff_gate_harness.store import open_store
 from handoff_gate_harness.suite import Suite, Task
 
+if TYPE_CHECKING:
+    from handoff_gate_evals.comparison.report import Report
+
 _FREE_TO_CHANGE = {"description", "retry", *(f"budget.{limit}" for limit in RUN_LIMITS)}
 """Settings with no bearing on an episode's result."""
 _PACKAGES = ("handoff-gate", "langchain", "langchain-core", "langchain-openai", "langfuse", "langgraph")
 
 
 @dataclass(frozen=True)
-class Outcome:
+class Run:
+    """A run folder, as `run` left it."""
+
     folder: Path
     unfinished: str | None
-    """Why episodes are left to run."""
+    """Why episodes are left to run, or None. Running again with `out=folder` resumes."""
+
+    @cached_property
+    def report(self) -> "Report":
+        """What `handoff-gate report` gives for the folder."""
+        from handoff_gate_evals.comparison.report import report  # late, so that it delays no server's start
+
+        return report(self.folder)
 
 
 def execute(
@@ -51,7 +64,7 @@ def execute(
     jobs: int | None = None,
     scheduler: str | None = None,
     progress: bool = False,
-) -> Outcome:
+) -> Run:
     """`suite` stands in for the one that the cohort names, in this process only."""
     if jobs is not None and jobs < 1:
         raise InputError(f"--jobs is {jobs}; give 1 or more.")
@@ -68,9 +81,9 @@ def execute(
     settings = without_keys(cohort.model_dump(mode="json")) | dict(plan.settings)
 
     with ExitStack() as stack:
-        uplink = stack.enter_context(Uplink()) if server_is_set_up() else None
         store = stack.enter_context(open_store(Path(out) if out else _new_folder(cohort.name)))
         store.require_same(settings, free=_FREE_TO_CHANGE)
+        uplink = stack.enter_context(Uplink(store.folder)) if server_is_set_up() else None
         bar = stack.enter_context(Progress(progress))
         if cohort.mcp:
             finish(check_mcp_servers(cohort))
@@ -104,12 +117,12 @@ def execute(
         except (RunStopped, InfrastructureError) as stop:
             if not store.manifest:
                 raise InfrastructureError(str(stop)) from None
-            return Outcome(store.folder, str(stop))
+            return Run(store.folder, str(stop))
         except (KeyboardInterrupt, InputError):
             if store.manifest:
                 bar.note(f"Stopped. What has finished is kept; resume with --out {store.folder}")
             raise
-        return Outcome(store.folder, None)
+        return Run(store.folder, None)
 
 
 def _usual_jobs(models: Sequence[ModelSpec]) -> int:
@@ -135,9 +148,15 @@ def _check_prices(cohort: Cohort, models: Sequence[ModelSpec]) -> None:
 
 
 def _checked_tasks(player: Player, selection: Sequence[str], models: Sequence[ModelSpec]) -> list[Task]:
-    tasks = player.suite.tasks(selection)
+    tasks = list(player.suite.tasks(selection))
     if not tasks:
         raise InputError(f"Suite {player.cohort.suite} has no task to run; check `tasks` in the cohort file.")
+    if odd := [task for task in tasks if not (isinstance(task, Task) and isinstance(task.id, str))]:
+        raise InputError(f"Suite {player.cohort.suite} lists {odd[0]!r:.80}; list a Task whose id is a str.")
+    if repeated := [id for id, count in Counter(task.id for task in tasks).items() if count > 1]:
+        raise InputError(
+            f"Suite {player.cohort.suite} lists task '{repeated[0]}' twice; give each its own id."
+        )
     for spec in {spec.name: spec for spec in models if spec.scripted}.values():
         player.model(tasks[0], Meter(player.cohort.budget), spec)  # refuses a script that does not exist
     return tasks

@@ -10,6 +10,8 @@ from typing import Any
 from handoff_gate_cohorts.cohort import Cohort
 from handoff_gate_evals.errors import InputError
 from handoff_gate_harness.cases import Case, CaseSuite
+from handoff_gate_harness.errors import InfrastructureError
+from handoff_gate_harness.secrets import Secrets
 from handoff_gate_harness.suite import Suite
 
 SUITES = {
@@ -45,7 +47,12 @@ def load_suite(cohort: Cohort) -> Suite:
             signature.bind(**options)
         except TypeError as error:
             raise InputError(f"Suite {cohort.suite}: {error}; correct [suite_options].") from None
-        found = found(**options)
+        try:
+            found = found(**options)
+        except (InputError, InfrastructureError):
+            raise
+        except Exception as error:
+            raise InputError(f"Suite {cohort.suite} raised {Secrets().describe(error)}; mend it.") from error
     if isinstance(found, Sequence) and all(isinstance(case, Case) for case in found):
         return CaseSuite(found)
     if not isinstance(found, Suite):

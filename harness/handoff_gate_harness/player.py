@@ -2,9 +2,11 @@
 
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import orjson
 from langchain_core.language_models import BaseChatModel
+from pydantic import ValidationError
 
 from handoff_gate_cohorts.cohort import Cohort
 from handoff_gate_cohorts.settings import SCRIPTED, Budget, ModelSpec, Price
@@ -19,7 +21,7 @@ from handoff_gate_harness.mcp_tools import mcp_tools
 from handoff_gate_harness.models.meter import Meter
 from handoff_gate_harness.models.metered import MeteredModel
 from handoff_gate_harness.models.providers import open_model
-from handoff_gate_harness.recording.recording import Recording
+from handoff_gate_harness.recording.recording import Recording, encodable
 from handoff_gate_harness.secrets import Secrets, first_cause
 from handoff_gate_harness.suite import Suite, Task, Verdict
 
@@ -30,7 +32,6 @@ class Played:
 
     record_json: bytes
     trace_json: bytes
-    spans: int
     tokens: int
     cost: float
     fault: str | None
@@ -66,6 +67,7 @@ class Player:
             inner=inner,
             name=inner.get_name(),
             model_name=name,
+            profile=inner.profile,  # middleware reads the context window from it
             meter=meter,
             retry=self.cohort.retry,
             secrets=self.secrets,
@@ -112,7 +114,6 @@ class Player:
                 orjson.dumps(record.model_dump(), default=str, option=_RECORD_STYLE)
             ),
             trace_json=self.secrets.scrub(dump_trace(recording.trace)),
-            spans=len(recording.trace.observations),
             tokens=meter.known_tokens + user_meter.known_tokens,
             cost=meter.known_cost + user_meter.known_cost,
             fault=record.error if record.stop_reason == INFRASTRUCTURE_ERROR else None,
@@ -169,6 +170,24 @@ async def _act_and_judge(conversation: Conversation, kit: Kit, record: EpisodeRe
 
 
 def _note_verdict(record: EpisodeRecord, verdict: Verdict) -> None:
-    record.pass_percentage, record.num_tests = verdict.pass_percentage, verdict.num_tests
-    record.failed_tests, record.claimed_success = list(verdict.failed_tests), verdict.claimed_success
-    record.judge_details, record.success = dict(verdict.details), bool(verdict.success)
+    """A user's judge can give anything, and a record that cannot be read back would block the folder."""
+    if not isinstance(verdict, Verdict):
+        raise InputError(f"An environment's judge returned {verdict!r:.40}; return a Verdict.")
+    failed = [verdict.failed_tests] if isinstance(verdict.failed_tests, str) else verdict.failed_tests
+    fields = {name: getattr(verdict, name) for name in ("pass_percentage", "num_tests", "claimed_success")}
+    fields |= {"success": bool(verdict.success), "failed_tests": [encodable(str(test)) for test in failed]}
+    try:
+        checked = EpisodeRecord(task=record.task, arm=record.arm, **fields)
+    except ValidationError as error:
+        [problem, *_] = error.errors()
+        raise InputError(f"A Verdict's {problem['loc'][0]}: {problem['msg']}; mend the judge.") from None
+    record.judge_details = _storable(dict(verdict.details))
+    vars(record).update({name: getattr(checked, name) for name in fields})
+
+
+def _storable(details: dict[str, Any]) -> dict[str, Any]:
+    try:
+        orjson.dumps(details, default=str, option=_RECORD_STYLE)
+    except TypeError:  # half an emoji or an endless number, as a model can put in a tool's arguments
+        return {"repr": ascii(details)}
+    return details

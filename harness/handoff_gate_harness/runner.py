@@ -79,6 +79,7 @@ class Runner:
             elif record.stop_reason == INFRASTRUCTURE_ERROR:
                 faulted.append(episode)
             else:
+                self._send(episode)  # whatever an earlier run could not deliver
                 self.progress.advance()
         yield from faulted
 
@@ -100,14 +101,17 @@ class Runner:
             self._spent.tokens += played.tokens
             self._spent.cost += played.cost
             self._store.save_spending(self._spent)
-        if self._uplink:
-            self._uplink.send(self._trace_path(episode), played.spans)
+        self._send(episode)
         if played.fault:
             self.faults, self.last_fault = self.faults + 1, played.fault
             self.progress.note(f"warning: {episode.arm} on {episode.task.id} has no verdict. {played.fault}")
         if is_telling:
             self._faults_in_a_row = self._faults_in_a_row + 1 if played.fault else 0
         self.progress.advance()
+
+    def _send(self, episode: Episode) -> None:
+        if self._uplink:
+            self._uplink.send(self._trace_path(episode))
 
     def _check_limits(self) -> None:
         if self._store.failure:

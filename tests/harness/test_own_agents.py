@@ -1,17 +1,22 @@
 """A user's graphs, suites and MCP servers."""
 
+import asyncio
 import json
+import sys
 from contextlib import asynccontextmanager
+from types import SimpleNamespace
 
 import pytest
 from langchain.agents import create_agent
+from langchain.agents.middleware import SummarizationMiddleware
 from langchain_core.runnables import RunnableLambda
 from langgraph.graph import MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode, tools_condition
 
 from handoff_gate_evals import InputError
 from handoff_gate_graphs import Call, ScriptedModel
-from handoff_gate_harness import Case, InfrastructureError, run
+from handoff_gate_harness import Case, InfrastructureError, Task, Verdict, run
+from handoff_gate_harness.cli.app import main
 from tests.support.command import handoff_gate
 from tests.support.openai_server import OpenAIServer, Reply
 from tests.support.toy import ROOT, SIMPLE, Bank, Payments, acted, cohort_file
@@ -170,20 +175,109 @@ def test_a_simulated_user_has_turns_and_costs_of_its_own(tmp_path):
     assert record.user_cost > 0
 
 
-NUMBERS = [Case("sum", "What is 2 + 2?", judge=lambda answer: float(answer) == 4)]
-
-
 def mute(model, tools):
     return RunnableLambda(lambda state: {"messages": [("assistant", "I do not know.")]})
 
 
-def test_an_answer_that_a_case_cannot_parse_is_a_failure(tmp_path, monkeypatch):
-    monkeypatch.setenv("OPENAI_API_KEY", "none")
-    (tmp_path / "c.toml").write_text(f'suite = "{HERE}:NUMBERS"\narms.mine.graph = "{HERE}:mute"')
-    result = run(tmp_path / "c.toml", model="openai:unused", out=tmp_path / "run")
-    [record] = acted(result.folder)
-    assert (record.success, result.unfinished) == (False, None)
+@pytest.fixture
+def play_suite(tmp_path, monkeypatch):
+    def play_suite(suite, graph="mute"):
+        monkeypatch.setenv("OPENAI_API_KEY", "none")
+        monkeypatch.setitem(sys.modules, "given", SimpleNamespace(suite=suite))
+        (tmp_path / "c.toml").write_text(f'suite = "given:suite"\narms.mine.graph = "{HERE}:{graph}"')
+        result = run(tmp_path / "c.toml", model="openai:gpt-4.1", out=tmp_path / "run")
+        assert result.unfinished is None
+        [record] = acted(result.folder)
+        return record
+
+    return play_suite
+
+
+def judged_by(judge, id="sum", **more):
+    return [Case(id, "What is 2 + 2?", judge, **more)]
+
+
+def test_an_answer_that_a_case_cannot_parse_is_a_failure(play_suite):
+    record = play_suite(judged_by(lambda answer: float(answer) == 4))
+    assert record.success is False
     assert "ValueError" in record.failed_tests[0]
+
+
+@pytest.mark.parametrize(("wanted", "success"), [("know", True), ("4", False)])
+def test_an_async_judge_is_awaited(play_suite, wanted, success):
+    async def judge(answer):
+        return wanted in answer
+
+    record = play_suite(judged_by(judge, id=7))
+    assert (record.task, record.success) == ("7", success)
+
+
+@pytest.mark.parametrize(
+    ("given", "field", "stored"),
+    [
+        ({"failed_tests": "wrong sum"}, "failed_tests", ["wrong sum"]),
+        ({"failed_tests": [3, "half \ud83d"]}, "failed_tests", ["3", "half ?"]),
+        ({"details": {"paid": 10**20}}, "judge_details", {"repr": "{'paid': 100000000000000000000}"}),
+    ],
+)
+def test_an_odd_verdict_is_stored_so_that_it_reads_back(play_suite, given, field, stored):
+    assert getattr(play_suite(judged_by(lambda answer: Verdict(False, **given))), field) == stored
+
+
+class Listing(Payments):
+    def __init__(self, *tasks):
+        self.tasks = lambda selection: tasks
+
+
+class Blunt(Payments):
+    @asynccontextmanager
+    async def open(self, task):
+        bank = Bank(self, task)
+        bank.judge = lambda answer: asyncio.sleep(0, result=True)
+        yield bank
+
+
+@pytest.mark.parametrize(
+    ("suite", "message"),
+    [
+        (judged_by(lambda answer: 0.2), "returned 0.2; return True, False or a Verdict"),
+        (judged_by(lambda answer: "FAIL"), "returned 'FAIL'"),
+        (judged_by(lambda answer: Verdict(True, num_tests=2.5)), "Verdict's num_tests"),
+        (judged_by(bool, tools=[mute]), "'mute' is not a LangChain tool"),
+        (Blunt(), "returned True; return a Verdict"),
+        (Listing("a"), "lists 'a'; list a Task"),
+        (Listing(Task(1)), "whose id is a str"),
+        (Listing(Task("a"), Task("a")), "task 'a' twice"),
+        (lambda: {}["tasks"], "raised KeyError"),
+    ],
+)
+def test_a_wrong_suite_is_bad_input(play_suite, suite, message):
+    with pytest.raises(InputError, match=message):
+        play_suite(suite)
+
+
+def summarising(model, tools):
+    SummarizationMiddleware(model, trigger=("fraction", 0.8))  # raises unless it finds the window's size
+    return mute(model, tools)
+
+
+def test_a_graph_can_read_its_models_context_window(play_suite):
+    assert play_suite(judged_by(bool), "summarising").stop_reason == "finished"
+
+
+def chatty(model, tools):
+    print("Building")
+    return create_agent(model, tools)
+
+
+def test_what_a_graph_prints_stays_out_of_the_json(tmp_path, monkeypatch, capsys):
+    cohort = cohort_file(tmp_path, f'[arms.mine]\ngraph = "{HERE}:chatty"\n', count=1)
+    monkeypatch.setattr(sys, "argv", ["handoff-gate", "run", str(cohort), f"--out={tmp_path}/run", "--json"])
+    with pytest.raises(SystemExit):
+        main()
+    printed = capsys.readouterr()
+    assert json.loads(printed.out)["arms"]["mine"]["strict_passes"] == 1
+    assert "Building" in printed.err
 
 
 @pytest.mark.full

@@ -1,7 +1,10 @@
 """What Langfuse's handler leaves in the run folder, and on a server."""
 
 import json
-import socket
+import os
+import subprocess
+import sys
+from itertools import cycle
 
 import pytest
 
@@ -9,6 +12,7 @@ from handoff_gate_evals.analysis import analyse
 from handoff_gate_evals.run_folder import trace_path
 from handoff_gate_evals.trace_file import read_trace
 from handoff_gate_harness import run
+from handoff_gate_harness.recording import uplink
 from tests.support.command import handoff_gate
 from tests.support.langfuse_server import Fault, LangfuseServer
 from tests.support.openai_server import OpenAIServer, Reply
@@ -27,11 +31,17 @@ def test_workers_nest_under_their_planner_and_count_once(tmp_path):
     assert (record.double_counted, record.trace_id, analysis.tree.orphans) == (0, analysis.trace.id, [])
 
 
-def test_recording_opens_no_connection(tmp_path, monkeypatch):
-    reached = []
-    monkeypatch.setattr(socket.socket, "connect", lambda _, address: reached.append(address))
-    folder = run(cohort_file(tmp_path, count=1), out=tmp_path / "run").folder
-    assert ([record.iterations for record in acted(folder)], reached) == ([2], [])
+def test_recording_opens_no_connection(tmp_path):
+    """In a process of its own, which has no other test's threads, and flushes the SDK as it exits."""
+    code = """if True:
+        import sys
+        sys.addaudithook(lambda name, args: name in ("socket.connect", "socket.getaddrinfo") and print(args))
+        from handoff_gate_harness import run
+        run(sys.argv[1], out=sys.argv[2])
+    """
+    command = [sys.executable, "-c", code, cohort_file(tmp_path, count=1), tmp_path / "run"]
+    reached = subprocess.check_output(command, env=os.environ | IMPORTABLE, text=True)
+    assert ([record.iterations for record in acted(tmp_path / "run")], reached) == ([2], "")
 
 
 def test_a_shell_that_turns_tracing_off_still_gets_counts(tmp_path):
@@ -72,10 +82,14 @@ def test_bytes_grow_in_step_with_the_episode_and_every_prompt_is_there(long_epis
     assert stored == [[m["content"] or None for m in each["messages"]] + each["tools"] for each in requests]
 
 
-def run_with(server, tmp_path, monkeypatch):
-    for name, value in (server.env | {"LANGFUSE_TIMEOUT": "1"}).items():
+def run_with(server, tmp_path, monkeypatch, seconds=60):
+    for name, value in (server.env | {"LANGFUSE_TIMEOUT": str(seconds)}).items():
         monkeypatch.setenv(name, value)
     return run(cohort_file(tmp_path, SIMPLE + PLANNERS), model="scripted:asks", out=tmp_path / "run").folder
+
+
+def span_ids(folder):
+    return sorted(each.id for path in (folder / "traces").iterdir() for each in read_trace(path).observations)
 
 
 def test_a_server_gets_the_same_traces_with_tags_and_scores(tmp_path, monkeypatch, caplog):
@@ -98,9 +112,25 @@ def test_a_server_gets_the_same_traces_with_tags_and_scores(tmp_path, monkeypatc
 @pytest.mark.parametrize("fault", [Fault(503), Fault(401), Fault(hang=60)], ids=["down", "refusing", "slow"])
 def test_a_failing_server_costs_a_warning_and_no_episode(tmp_path, monkeypatch, caplog, fault):
     with LangfuseServer(fault=lambda exchange: fault) as server:
-        folder = run_with(server, tmp_path, monkeypatch)
-    spans = sum(len(read_trace(path).observations) for path in (folder / "traces").iterdir())
+        folder = run_with(server, tmp_path, monkeypatch, seconds=1)
+    spans = len(span_ids(folder))
     assert [record.success is None for record in acted(folder)] == [False] * 6
-    assert f"{spans} of {spans} spans were not delivered" in caplog.text
+    assert f"warning: {spans} spans were not delivered" in caplog.text
     assert "scores were not delivered" in caplog.text
     assert server.env["LANGFUSE_SECRET_KEY"] not in caplog.text
+
+
+def test_a_resumed_run_sends_what_a_server_lacks_and_nothing_twice(tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(uplink, "REQUEST_CHARS", 3000)  # so that a trace can arrive in part
+    faults = cycle([None, Fault(401)])
+    with LangfuseServer(fault=lambda exchange: next(faults)) as server, LangfuseServer() as another:
+        folder = run_with(server, tmp_path, monkeypatch)
+        assert server.rows
+        assert f"warning: {len(span_ids(folder)) - len(server.rows)} spans" in caplog.text
+        [receipts] = folder.glob("delivered-*")
+        receipts.write_text(receipts.read_text() + '\n{"schema_version":1,"tra')
+
+        faults = cycle([None])
+        for each in (server, server, another):
+            run_with(each, tmp_path, monkeypatch)
+            assert sorted(row["id"] for row in each.rows) == span_ids(folder)

@@ -4,7 +4,6 @@ import logging
 import os
 from base64 import b64encode
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 from queue import SimpleQueue
 from threading import Event, Thread
@@ -22,9 +21,10 @@ from opentelemetry.trace import SpanContext
 
 from handoff_gate_evals.analysis.messages import as_text
 from handoff_gate_evals.errors import InputError
-from handoff_gate_evals.langfuse.client import KEY_VARIABLES, Client
+from handoff_gate_evals.langfuse.client import KEY_VARIABLES, Client, keys_from_env
 from handoff_gate_evals.trace import Observation, Trace
 from handoff_gate_evals.trace_file import read_trace
+from handoff_gate_harness.recording.receipts import Receipts
 
 LAST_WAIT_SECONDS = 30
 """How long a finished run waits for a slow server."""
@@ -48,10 +48,11 @@ def request_seconds() -> int:
 class Uplink:
     """The queue holds paths, so a slow server costs no memory and drops nothing."""
 
-    def __init__(self) -> None:
+    def __init__(self, folder: Path) -> None:
         with Client.from_env() as client:
             self.address = client.address
-        keys = ":".join(os.environ[name].strip() for name in KEY_VARIABLES)
+        public_key, secret_key = keys_from_env()
+        keys = f"{public_key}:{secret_key}"
         self._exporter = OTLPSpanExporter(
             endpoint=f"{self.address}/api/public/otel/v1/traces",
             headers={
@@ -61,8 +62,9 @@ class Uplink:
             timeout=request_seconds(),
             compression=Compression.Gzip,
         )
+        self._receipts = Receipts(folder, self.address, public_key)
         self._paths: SimpleQueue[Path | None] = SimpleQueue()
-        self._queued = self._delivered = 0
+        self._unsettled: set[Path] = set()
         self._ending, self._given_up = Event(), Event()
         self._thread = Thread(target=self._deliver, daemon=True)
 
@@ -70,8 +72,9 @@ class Uplink:
         self._thread.start()
         return self
 
-    def send(self, path: Path, spans: int) -> None:
-        self._queued += spans
+    def send(self, path: Path) -> None:
+        """Sends those spans of a stored trace that the server has not yet accepted."""
+        self._unsettled.add(path)
         self._paths.put(path)
 
     def __exit__(self, error: object, *_: object) -> None:
@@ -79,34 +82,43 @@ class Uplink:
         self._paths.put(None)
         self._thread.join(1 if error else LAST_WAIT_SECONDS)
         self._given_up.set()
-        if lost := self._queued - self._delivered:
+        if lost := sum(len(self._receipts.missing(_read(path))) for path in self._unsettled.copy()):
             logging.getLogger("handoff_gate").warning(
-                f"warning: {lost} of {self._queued} spans were not delivered to {self.address}; check "
-                "LANGFUSE_BASE_URL and the keys. The run folder has them all."
+                f"warning: {lost} spans were not delivered to {self.address}; check LANGFUSE_BASE_URL and "
+                "the keys. The run folder has them all, and the same --out sends them again."
             )
 
     def _deliver(self) -> None:
         while path := self._paths.get():
-            with suppress(InputError):  # a trace that was deleted meanwhile counts as not delivered
-                for batch in _batches(read_trace(path)):
-                    if self._given_up.is_set():
-                        return
-                    if self._exporter.export(batch) is SpanExportResult.SUCCESS:
-                        self._delivered += len(batch)
-                    elif self._ending.is_set():
-                        return
+            trace = _read(path)
+            for batch in _batches(trace, self._receipts.missing(trace)):
+                if self._given_up.is_set():
+                    return
+                if self._exporter.export(list(batch.values())) is SpanExportResult.SUCCESS:
+                    self._receipts.add(trace, min(batch), max(batch) + 1)
+                elif self._ending.is_set():
+                    return
+            if not self._receipts.missing(trace):
+                self._unsettled.discard(path)
 
 
-def _batches(trace: Trace) -> Iterator[list[ReadableSpan]]:
-    batch: list[ReadableSpan] = []
+def _read(path: Path) -> Trace:
+    try:
+        return read_trace(path)
+    except InputError:  # traces can be deleted to save room, and then there is nothing to send
+        return Trace(id="")
+
+
+def _batches(trace: Trace, places: list[int]) -> Iterator[dict[int, ReadableSpan]]:
+    batch: dict[int, ReadableSpan] = {}
     size = 0
-    for observation in trace.observations:
-        attributes = _attributes(trace, observation)
-        batch.append(_span(trace, observation, attributes))
+    for place in places:
+        attributes = _attributes(trace, trace.observations[place])
+        batch[place] = _span(trace, trace.observations[place], attributes)
         size += sum(map(len, attributes.values()))
         if size > REQUEST_CHARS:
             yield batch
-            batch, size = [], 0
+            batch, size = {}, 0
     if batch:
         yield batch
 
