@@ -9,6 +9,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Collection, Generator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import count
 from random import Random
 from typing import Any
 
@@ -54,32 +55,29 @@ class ScriptedPeer:
         return self.strengths.get(skill, self.strengths.get("default", 1.0))
 
     def _work(self, scene: Scene) -> Steps:
-        steps, chooser = self.flawless(scene), _Chooser(scene, self.luck)
-        history, result, number = [Message("user", scene.request)], None, 0
-        while True:
-            try:
-                step = steps.send(result)
-            except StopIteration as end:
-                return str(end.value)
+        chooser, history, numbers = _Chooser(scene, self.luck), [Message("user", scene.request)], count(1)
+
+        def take(step: Step) -> Generator[Step, Any, Any]:
             if isinstance(step, str):
-                result = yield step
-                history += [Message("assistant", step), Message("user", str(result))]
-                continue
-            calls = step if isinstance(step, list) else [step]
+                said = yield step
+                history.extend([Message("assistant", step), Message("user", str(said))])
+                return said
+            first, *others = calls = step if isinstance(step, list) else [step]
             message = _message(calls, len(history))
             if skill := self.taxonomy.tag(history, message, self.suite):
-                number += 1
                 subtask = {
-                    "number": number,
+                    "number": next(numbers),
                     "skill": skill,
-                    "tool": calls[0].name,
-                    "arguments": calls[0].args,
+                    "tool": first.name,
+                    "arguments": first.args,
                 }
-                calls = [replace(calls[0], args=(yield from self._decide(subtask, chooser))), *calls[1:]]
-            results = yield calls
-            result = results if isinstance(step, list) else results[0]
+                first = replace(first, args=(yield from self._decide(subtask, chooser)))
+            results = yield [first, *others]
             answers = zip(message.calls, results, strict=True)
-            history += [message, *(Message("tool", json.dumps(r), call_id=call.id) for call, r in answers)]
+            history.extend([message, *(Message("tool", json.dumps(r), call_id=c.id) for c, r in answers)])
+            return results if isinstance(step, list) else results[0]
+
+        return _relayed(self.flawless(scene), take)
 
     def _decide(self, subtask: dict[str, Any], chooser: "_Chooser") -> Generator[Step, Any, dict[str, Any]]:
         if CALL_MODEL in chooser.scene.tools and self._strength(subtask["skill"]) < CONFIDENT:
@@ -90,16 +88,11 @@ class ScriptedPeer:
         return self._attempt(subtask)
 
     def _plan(self, scene: Scene) -> Steps:
-        steps, chooser = self.flawless(scene), _Chooser(scene, self.luck)
-        result = None
-        while True:
-            try:
-                step = steps.send(result)
-            except StopIteration as end:
-                return str(end.value)
+        chooser = _Chooser(scene, self.luck)
+
+        def take(step: Step) -> Generator[Step, Any, Any]:
             if isinstance(step, str):
-                result = yield step
-                continue
+                return (yield step)
             calls = []
             for call in step if isinstance(step, list) else [step]:
                 if call.name == SPAWN_TOOL:
@@ -108,10 +101,12 @@ class ScriptedPeer:
                     call = replace(call, args=call.args | {"model": model})
                 calls.append(call)
             results = yield calls
-            result = results if isinstance(step, list) else results[0]
             for call, answer in zip(calls, results, strict=True):
                 if call.name == SPAWN_TOOL and isinstance(answer, dict) and answer.get("status") == "failed":
                     chooser.failed.add(call.args["model"])
+            return results if isinstance(step, list) else results[0]
+
+        return _relayed(self.flawless(scene), take)
 
     def _foreseen_skill(self, tools: Collection[str]) -> str:
         tags = (self.taxonomy.tag([], _message([Call(name)], 0), self.suite) for name in tools)
@@ -142,6 +137,17 @@ def scripted_judge(scene: Scene) -> Steps:
     yield from ()
     best = [skill.replace("_", " ") for skill, rank in _RANKED_ROW.findall(scene.request) if int(rank) <= 2]
     return f"It is among the best at {', '.join(best)}." if best else "It stands out at nothing."
+
+
+def _relayed(steps: Steps, take: Callable[[Step], Generator[Step, Any, Any]]) -> Steps:
+    """Plays `steps` through `take`, which yields what it likes for each step and returns its result."""
+    result = None
+    while True:
+        try:
+            step = steps.send(result)
+        except StopIteration as end:
+            return str(end.value)
+        result = yield from take(step)
 
 
 def _promise(card: str, skill: str) -> float:
