@@ -42,6 +42,9 @@ def call_model_tool(
         policy: Chooses the peer in the agent's place. It is given a `Handoff`, and returns a name.
         cards: Profile cards by name, for the policy to read.
     """
+    # Later, this would pass for a provider's failure, and only the agent would hear of it.
+    if others := [name for name, model in pool.items() if not isinstance(model, Runnable)]:
+        raise TypeError(f"The pool's {others[0]!r} is not a chat model; make one with init_chat_model.")
     rules = Rules(
         tool=CALL_MODEL,
         peer_argument="name",

@@ -56,6 +56,11 @@ def test_the_schema_lists_the_other_peers_in_the_pools_order():
     assert schema["properties"]["name"]["enum"] == ["me", "bob"]
 
 
+def test_a_models_name_in_place_of_a_model_is_refused_at_once():
+    with pytest.raises(TypeError, match="'ann' is not a chat model"):
+        call_model_tool(POOL | {"ann": "openai:gpt-4.1"})
+
+
 async def test_each_mistake_is_answered_with_its_remedy_and_spares_the_cap(play):
     mistakes = [ask("me"), ask("zed"), ask(["ann"]), ask("ann", " "), Call("call_model", {})]
     *rejected, answered = await play(call_model_tool(POOL, orchestrator="me", cap=1), *mistakes, ask("ann"))
