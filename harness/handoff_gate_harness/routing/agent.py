@@ -9,6 +9,7 @@ from enum import Enum
 from numbers import Real
 from typing import Any
 
+from langchain_core.exceptions import ModelError
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
 from langchain_core.runnables import Runnable, RunnableLambda
@@ -50,7 +51,7 @@ class RouterAgent(Agent):
             observation = RoutingObservation.model_validate_json(state["messages"][-1].text)
             try:
                 reply = _as_reply(await self._ask(observation, model))
-            except InfrastructureError:
+            except (InfrastructureError, ModelError):  # the second is from a model of the router's own
                 raise
             except (Exception, SystemExit) as error:
                 # A future cannot carry StopIteration, so it arrives wrapped.

@@ -55,6 +55,8 @@ def route(
     models = list(dict.fromkeys([model] if isinstance(model, str) else model))
     default = () if ablate else ["structured" if models else "lexical"]
     chosen = read_routers(routers or default, ablate=ablate)
+    if not all(map(str.strip, models)):
+        raise InputError("--model is empty; write provider:model, such as openai:gpt-4.1, or scripted.")
     if model_options and not models:
         raise InputError("--model-option needs a model; add --model.")
     if models and all(router.is_baseline for router in chosen):

@@ -117,6 +117,9 @@ def _played(
         values = [getattr(record, field) for record in judged]
         return None if not values or None in values else round(sum(values), 3)
 
+    usage = {"seconds": total("seconds")}
+    if calls := total("iterations"):  # with none in the traces, it may have used a client that is not traced
+        usage |= {"model_calls": calls, "tokens": total("tokens"), "retries": total("retries")}
     return Played(
         router.name,
         track,
@@ -124,5 +127,5 @@ def _played(
         model=router.model,
         switches=router.switches if router.is_chat else None,
         unscored=len(stored) - len(judged),
-        usage={"model_calls": total("iterations"), **{k: total(k) for k in ("tokens", "retries", "seconds")}},
+        usage=usage,
     )

@@ -79,6 +79,7 @@ def test_an_unfinished_run_still_reports_and_exits_with_1(tiny, model_server):
         ("--track c", "no track 'c'"),
         ("--model-option temperature=0", "needs a model"),
         ("--model scripted --model-option hot", "KEY=VALUE"),
+        ("--model=", "--model is empty"),
         ("--model scripted:other", "no routing script"),
         ("--model openai:m", "set OPENAI_API_KEY"),
     ],

@@ -8,6 +8,7 @@ from langchain_openai import ChatOpenAI
 
 from handoff_gate_evals import InputError, RoutingChoice
 from handoff_gate_harness import InfrastructureError, route
+from tests.support.openai_server import Fault
 from tests.support.routing_example import EXAMPLE, PUBLISH, TRANSLATE, tables, write_json_lines
 
 Action = Enum("Action", {"publish": PUBLISH})
@@ -42,6 +43,20 @@ def test_a_chat_agent_is_sent_the_observation_as_a_message(tiny, model_server):
     model_server(lambda shown, _: {"action": "STOP" if shown["state"]["available_artifacts"] else PUBLISH})
     found = route(tiny, create_agent(ChatOpenAI(model="m")), track="b").to_json()["track_b"]
     assert (found["goal_completion_rate"], found["model_calls"], found["tokens"]) == (1, 2, 260)
+
+
+def test_an_outage_of_a_graphs_own_model_is_no_miss(one_decision, model_server):
+    replies = [{"action": PUBLISH}, Fault(503)]
+    model_server(lambda *_: replies.pop())
+    graph = create_agent(ChatOpenAI(model="m", max_retries=0))
+    cut, resumed = (route(one_decision, graph, track="a", out="run").to_json()["track_a"] for _ in range(2))
+    assert (cut["unscored_count"], cut["router_error_count"]) == (1, 0)
+    assert resumed["admissible_next_action_accuracy"] == 1
+
+
+def test_the_use_of_a_client_that_is_not_traced_is_unknown(one_decision):
+    found = route(one_decision, right, track="a").to_json()["track_a"]
+    assert [found[name] for name in ("model_calls", "tokens", "retries")] == [None] * 3
 
 
 def test_a_function_may_take_the_runs_model(tiny, model_server, monkeypatch):
