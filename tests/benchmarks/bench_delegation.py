@@ -9,7 +9,7 @@ import numpy as np
 from scipy.stats import bootstrap
 
 from handoff_gate_evals.bootstrap import RESAMPLES
-from handoff_gate_evals.delegation.results import results
+from handoff_gate_evals.delegation.results import Run, results
 from handoff_gate_evals.delegation.steps import Message, ToolCall
 from handoff_gate_evals.delegation.tagger import load_taxonomy
 from handoff_gate_harness.suites.bfcl import BfclSuite
@@ -60,7 +60,7 @@ def time_metrics():
     records = [record for _, own in runs for record in own]
     import_module("statsmodels.regression.mixed_linear_model")  # imports are not timed
     started = time.perf_counter()
-    figures = results(runs)
+    figures = results([Run(*run) for run in runs])
     seconds = time.perf_counter() - started
     assert figures["delegation_study"]["regression"]["coefficients"]
     print(

@@ -30,14 +30,16 @@ def study_html(figures: Figures) -> Markup:
     )
 
 
-def _fidelity_plot(conditions: Mapping[str, Figures]) -> Markup:
+def _fidelity_plot(conditions: Mapping[str, Figures]) -> tuple[Markup, str]:
+    """With its caption."""
     rows = []
     for name, own in conditions.items():
         value, interval = own["fidelity_at_1"], own["intervals"]["fidelity_at_1"]
         rows.append(Estimate(name, value, interval, with_interval(value, interval, percent)))
     chances = {round(own["fidelity_chance"], 6) for own in conditions.values() if own["fidelity_chance"]}
     chance = chances.pop() if len(chances) == 1 else None  # pools of different sizes have no one line
-    return interval_plot(rows, reference=chance, axis=Axis(0, 1), tick=percent)
+    caption = "With 95% intervals." + " The dashed line is chance." * (chance is not None)
+    return interval_plot(rows, reference=chance, axis=Axis(0, 1), tick=percent), caption
 
 
 def _frontier(name: str, suite: Figures, cells: list[Figures]) -> dict[str, Any] | None:

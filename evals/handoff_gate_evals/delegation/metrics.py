@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from handoff_gate_evals.bootstrap import Floats, percentile_interval, resampled_sums
-from handoff_gate_evals.delegation.tallies import BLIND, COUNTS, EPISODE, TOP
+from handoff_gate_evals.delegation.tallies import BLIND, COUNTS, EPISODE, TASK, TOP
 
 Figures = dict[str, Any]
 
@@ -107,7 +107,7 @@ def gains(episodes: pd.DataFrame, conditions: Sequence[str]) -> list[Figures]:
     for condition in (name for name in conditions if name != BLIND):
         for (suite, agent), pairs in _paired(episodes, condition, BLIND).groupby(["suite", "agent"]):
             quality = float((pairs["passes"] - pairs["passes_baseline"]).mean())
-            cost = float((pairs["cost"] - pairs["cost_baseline"]).mean())
+            cost = float((pairs["cost"] - pairs["cost_baseline"])[pairs["priced"] > 0].mean())
             if quality > 0 > cost:
                 cell = {"suite": suite, "agent": agent, "condition": condition}
                 found.append(cell | {"quality": quality, "cost": cost})
@@ -161,10 +161,10 @@ def _paired(episodes: pd.DataFrame, condition: str, baseline: str) -> pd.DataFra
 
 def _resampled(episodes: pd.DataFrame, columns: list[str]) -> dict[str, Floats]:
     """Column sums over tasks drawn within each suite. Empty when no suite has two tasks to draw from."""
-    tasks = episodes.groupby(["suite", "task"], as_index=False)[columns].sum()
-    if not tasks["suite"].duplicated().any():
+    tasks = episodes.groupby(TASK, as_index=False)[columns].sum()
+    if not tasks["task_suite"].duplicated().any():
         return {}
-    sums = resampled_sums(tasks[columns], np.arange(len(tasks)), strata=tasks["suite"].factorize()[0])
+    sums = resampled_sums(tasks[columns], np.arange(len(tasks)), strata=tasks["task_suite"].factorize()[0])
     return dict(zip(columns, sums.T, strict=True))
 
 

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from statistics import fmean
+from typing import NamedTuple
 
 import pandas as pd
 
@@ -10,21 +11,26 @@ from handoff_gate_evals.delegation import metrics
 from handoff_gate_evals.delegation.metrics import Figures
 from handoff_gate_evals.delegation.regression import regress
 from handoff_gate_evals.delegation.study import FEWEST_TASKS, Study
+from handoff_gate_evals.delegation.summaries import Summary, judges_spending
 from handoff_gate_evals.delegation.tallies import BLIND, tally
 from handoff_gate_evals.record import FLOOR_ARM, EpisodeRecord
 
-Run = tuple[Study, Sequence[EpisodeRecord]]
+
+class Run(NamedTuple):
+    study: Study
+    records: Sequence[EpisodeRecord]
+    summaries: Sequence[Summary] = ()
 
 
 def results(runs: Sequence[Run]) -> Figures:
     """`delegation` holds each condition, pooled over suites and orchestrators. The rest is beside it."""
     named = _by_suite(runs)
-    frames = [tally(study, records).assign(suite=name) for name, (study, records) in named.items()]
+    frames = [tally(run.study, run.records).assign(suite=name) for name, run in named.items()]
     episodes = pd.concat([frame for frame in frames if not frame.empty] or frames, ignore_index=True)
-    planned = [name for study, _ in runs for name in study.conditions]
+    planned = [name for run in runs for name in run.study.conditions]
     ran = set(episodes["condition"].unique())
     conditions = [name for name in dict.fromkeys([*planned, *sorted(ran)]) if name in ran]
-    pool = {peer.name: peer for study, _ in runs for peer in study.pool}
+    pool = {peer.name: peer for run in runs for peer in run.study.pool}
     tiers = {name: peer.tier for name, peer in pool.items()}
     by_agent = dict(list(episodes.groupby("agent")))
 
@@ -64,9 +70,9 @@ def _by_suite(runs: Sequence[Run]) -> dict[str, Run]:
     """Two studies of one suite stay apart: each has its own ranking of the peers."""
     seen: Counter[str] = Counter()
     named = {}
-    for study, records in runs:
-        seen[study.suite] += 1
-        named[study.suite + (f" ({seen[study.suite]})" if seen[study.suite] > 1 else "")] = study, records
+    for run in runs:
+        seen[suite := run.study.suite] += 1
+        named[suite + (f" ({seen[suite]})" if seen[suite] > 1 else "")] = run
     return named
 
 
@@ -86,7 +92,7 @@ def _explained(figures: Figures) -> Figures:
     return figures | {"null_reasons": reasons}
 
 
-def _suite(study: Study, records: Sequence[EpisodeRecord]) -> Figures:
+def _suite(study: Study, records: Sequence[EpisodeRecord], summaries: Sequence[Summary]) -> Figures:
     notes = [record.delegation for record in records if record.delegation]
     alone = defaultdict(list)
     for record in records:
@@ -100,6 +106,7 @@ def _suite(study: Study, records: Sequence[EpisodeRecord]) -> Figures:
         "floor": _quality(record.success for record in records if record.arm == FLOOR_ARM),
         "pool": [peer.model_dump() | {"solo_quality": _quality(alone[peer.name])} for peer in study.pool],
         "ranking": {skill: [peer.name for peer in study.ranking(skill)] for skill in study.skills},
+        "judges": judges_spending(summaries),
         "tagger": {
             "version": study.tagger_version,
             "steps": steps,

@@ -1,7 +1,7 @@
 """The delegation part of a report."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,8 +10,10 @@ from markupsafe import Markup
 from rich.console import Console
 
 from handoff_gate_evals.delegation import views
-from handoff_gate_evals.delegation.study import read_study
-from handoff_gate_evals.display import number
+from handoff_gate_evals.delegation.study import Study, read_study
+from handoff_gate_evals.delegation.summaries import read_summaries
+from handoff_gate_evals.display import listed, number
+from handoff_gate_evals.errors import InputError
 from handoff_gate_evals.record import FLOOR_ARM, EpisodeRecord
 from handoff_gate_evals.terminal import print_table, print_text
 
@@ -64,17 +66,34 @@ def is_compared(record: EpisodeRecord) -> bool:
 
 def delegation_section(sources: Sequence[tuple[Path | None, Sequence[EpisodeRecord]]]) -> DelegationSection:
     """Each source is a run folder, or None for a scorecard, with all of its records."""
-    runs = [(study, records) for folder, records in sources if folder and (study := read_study(folder))]
-    if not runs:
+    found = [(path, study, records) for path, records in sources if path and (study := read_study(path))]
+    if not found:
         return without_pool(_rates(record for _, records in sources for record in records))
 
-    from handoff_gate_evals.delegation.results import results  # pandas, which most reports do without
+    folders = [path.resolve() for path, _, _ in found]
+    if twice := [folder for folder in folders if folders.count(folder) > 1]:
+        raise InputError(f"{twice[0]} is named twice, which would count its episodes twice; name it once.")
 
-    notes = [_SIMULATION for study, _ in runs if study.scripted]
-    notes += [warning for study, _ in runs for warning in study.warnings]
-    if len(versions := {study.tagger_version for study, _ in runs}) > 1:
-        notes.append(f"These runs were tagged by different taxonomies ({', '.join(sorted(versions))}).")
-    return DelegationSection(results(runs), list(dict.fromkeys(notes)))
+    from handoff_gate_evals.delegation.results import Run, results  # pandas, which most reports do without
+
+    runs = [Run(study, records, read_summaries(path)) for path, study, records in found]
+    return DelegationSection(results(runs), list(dict.fromkeys(_notes([run.study for run in runs]))))
+
+
+def _notes(studies: Sequence[Study]) -> Iterator[str]:
+    if any(study.scripted for study in studies):
+        yield _SIMULATION
+    yield from (warning for study in studies for warning in study.warnings)
+    if len(versions := {study.tagger_version for study in studies}) > 1:
+        yield f"These runs were tagged by different taxonomies ({', '.join(sorted(versions))})."
+    if len({frozenset(study.conditions) for study in studies}) > 1:
+        yield "These runs have different conditions, so compare those by their paired differences alone."
+    names = [name for name, *_ in {(p.name, p.model, p.vendor, p.tier) for s in studies for p in s.pool}]
+    if mixed := sorted({name for name in names if names.count(name) > 1}):
+        yield (
+            f"These runs give {listed(mixed)} different models, vendors or tiers. "
+            "Self-preference goes by name, so it mixes them."
+        )
 
 
 def without_pool(arms: Mapping[str, tuple[float | None, float | None]]) -> DelegationSection:

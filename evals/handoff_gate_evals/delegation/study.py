@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from statistics import fmean
+from typing import TypeVar
 
 import orjson
 from pydantic import BaseModel, Field
@@ -15,6 +16,7 @@ SCHEMA_VERSION = 1
 STUDY_FILE = "delegation.json"
 FEWEST_TASKS = 3
 """A pass rate over fewer tasks than this is shown, but not ranked."""
+_Stored = TypeVar("_Stored", bound=BaseModel)
 
 
 class SkillStats(BaseModel):
@@ -93,7 +95,11 @@ class Study(BaseModel):
 
 
 def read_study(folder: Path) -> Study | None:
-    path = folder / STUDY_FILE
+    return read_stored(Study, folder / STUDY_FILE)
+
+
+def read_stored(kind: type[_Stored], path: Path) -> _Stored | None:
+    """One of a study's own files, or None where it does not exist."""
     if not path.is_file():
         return None
     with open_text(path) as file:
@@ -101,7 +107,7 @@ def read_study(folder: Path) -> Study | None:
     try:
         stored = orjson.loads(text)
         if (version := stored["schema_version"]) <= SCHEMA_VERSION:
-            return Study.model_validate(stored)
+            return kind.model_validate(stored)
     except (ValueError, KeyError, TypeError) as error:
         raise InputError(f"{path} is damaged; restore it, or delete it and resume the run.") from error
     raise InputError(f"{path} has schema version {version}; upgrade handoff-gate to read it.")

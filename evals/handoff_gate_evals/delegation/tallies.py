@@ -14,7 +14,9 @@ from handoff_gate_evals.record import EpisodeRecord
 BLIND = "blind"
 TOP = (1, 2, 3)
 """The k of fidelity@k."""
-EPISODE = ["suite", "task", "agent", "repeat"]
+TASK = ["task_suite", "task"]
+"""What is resampled. Two studies of one suite differ in `suite`, which names them, but share their tasks."""
+EPISODE = ["suite", *TASK, "agent", "repeat"]
 """What two episodes share when they differ only in their condition."""
 _OUTCOME = [
     *("episodes", "passes", "cost", "priced", "peer_cost", "peer_priced", "user_cost", "user_priced"),
@@ -45,7 +47,9 @@ def tally(study: Study, records: Sequence[EpisodeRecord]) -> pd.DataFrame:
         for attempt in sent:
             row[-len(_CHOICE) :] += scorer.choice(notes.agent, attempt.skill, attempt.peer)
         peers = tuple(attempt.peer for attempt in sent)
-        labels.append((study.suite, record.task, notes.agent, notes.repeat, notes.condition, peers))
+        labels.append(
+            (study.suite, study.suite, record.task, notes.agent, notes.repeat, notes.condition, peers)
+        )
     names = pd.DataFrame(labels, columns=[*EPISODE, "condition", "sent_to"])
     return pd.concat([names, pd.DataFrame(counts, columns=COUNTS)], axis="columns")
 

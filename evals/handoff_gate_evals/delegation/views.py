@@ -67,6 +67,10 @@ def _outcomes(rows: Mapping[str, Figures], suites: Figures) -> Table:
     costs = {"cost": "cost", "peer_cost": "of it, peers"}
     if any(own["user_cost"] is not None for own in rows.values()):
         costs["user_cost"] = "user, apart"
+    priced, episodes = (
+        sum(own[count] for suite in suites.values() for own in suite["conditions"].values())
+        for count in ("episodes_with_cost", "episodes")
+    )
     floors = [
         f"{percent(own['floor'])} on {name}" for name, own in suites.items() if own["floor"] is not None
     ]
@@ -87,6 +91,7 @@ def _outcomes(rows: Mapping[str, Figures], suites: Figures) -> Table:
         "Costs are means for a task. Brackets hold 95% intervals."
         + (f" Doing nothing scores {', '.join(floors)}." if floors else "")
         + f" With under {FEW_TASKS} tasks, the intervals in these tables are too narrow." * few
+        + f" Cost is known for only {priced:,} of {episodes:,} episodes." * (0 < priced < episodes)
         + _why_null(rows, cost="cost"),
     )
 
@@ -247,7 +252,16 @@ def _pool(suite: str, results: Figures) -> Table:
         f"{counted(results['stage_1_tasks'], 'task')} in Stage 1, {results['stage_2_tasks']:,} in Stage 2. "
         f"A rank needs {FEWEST_TASKS} tasks with the skill. Taxonomy {tagger['version']} tagged "
         f"{percent(tagger['tagged_share'])} of {counted(tagger['steps'], 'step')}; "
-        "a step that only delegates or reports a result gets no tag.",
+        "a step that only delegates or reports a result gets no tag." + _judges(results["judges"]),
         labels=2,
         prose=["ranked first for"],
     )
+
+
+def _judges(spent: Figures) -> str:
+    if not spent["calls"]:
+        return ""
+    tokens = "" if spent["tokens"] is None else f" and {counted(spent['tokens'], 'token')}"
+    reason = spent["null_reasons"].get("cost")
+    cost = f"Their cost is unknown: {reason}." if reason else f"They cost {dollars(spent['cost'])} in all."
+    return f" The judges' cards took {counted(spent['calls'], 'call')}{tokens}, outside any episode. {cost}"

@@ -9,15 +9,16 @@ from urllib.parse import quote
 
 from langchain_core.messages import HumanMessage, SystemMessage
 
-from handoff_gate_cohorts.delegation import DelegationSpec
+from handoff_gate_cohorts.delegation import CARD_FLAVOURS, DelegationSpec
 from handoff_gate_cohorts.settings import ModelSpec
 from handoff_gate_evals.delegation.annotation import transcript
 from handoff_gate_evals.delegation.cards import CardEvidence, card, statistics
-from handoff_gate_evals.delegation.study import Profile, Study
-from handoff_gate_evals.display import clip, one_line
+from handoff_gate_evals.delegation.study import Profile, Study, read_stored
+from handoff_gate_evals.delegation.summaries import JudgeCall, Summary, summary_path
+from handoff_gate_evals.display import clip, one_line, plain
 from handoff_gate_evals.errors import InputError
 from handoff_gate_evals.record import EpisodeRecord
-from handoff_gate_evals.run_folder import read_records, trace_path
+from handoff_gate_evals.run_folder import read_manifest, read_records, trace_path
 from handoff_gate_evals.text_files import open_text
 from handoff_gate_evals.trace import Trace
 from handoff_gate_evals.trace_file import read_trace
@@ -25,6 +26,7 @@ from handoff_gate_graphs.scripted import ScriptedModel
 from handoff_gate_harness.delegation.members import call_plugin
 from handoff_gate_harness.delegation.simulation import scripted_judge
 from handoff_gate_harness.errors import EpisodeStopped, RunStopped
+from handoff_gate_harness.models.meter import Meter
 from handoff_gate_harness.runner import Runner
 from handoff_gate_harness.suite import Task
 
@@ -60,7 +62,7 @@ class CardMaker:
             return card(peer.name, statistics(self.study, peer))
         if flavour == "rubric" and (rubric := self.spec.peers[peer.name].rubric):
             return card(peer.name, rubric)
-        if (earlier := self.source / card_path(flavour, peer.name)).exists():
+        if (earlier := self.source / card_path(flavour, peer.name)).exists() and self._reuses(flavour):
             return _read(earlier)
         evidence = self._evidence(peer)
         if flavour == "judges":
@@ -73,23 +75,35 @@ class CardMaker:
             raise InputError(f"{flavour} returned a {type(body).__name__}; return the card's text.")
         return card(peer.name, body)
 
+    def _reuses(self, flavour: str) -> bool:
+        """Whether an earlier run's cards stand in. This cohort's own builder, or other judges, write anew."""
+        if flavour != "judges" or not self.spec.judges:
+            return flavour in CARD_FLAVOURS
+        earlier = read_manifest(self.source).cohort["delegation"]["judges"]
+        return [judge["name"] for judge in earlier] == [judge.name for judge in self.spec.judges]
+
     async def _summary(self, number: int, judge: ModelSpec, evidence: CardEvidence) -> str:
         # Each is stored as it arrives, so that a second judge's outage does not waste the first one's work.
-        path = Path("cards", "summaries", f"{evidence.profile.name}+{number}.md")
-        if not (self.runner.folder / path).exists():
-            model = (
-                ScriptedModel(script=scripted_judge)
-                if judge.scripted
-                else self.runner.model(judge, self.any_task)
-            )
-            try:
-                reply = await model.ainvoke([SystemMessage(JUDGE_PROMPT), HumanMessage(_dossier(evidence))])
-            except EpisodeStopped as stop:
-                raise RunStopped(f"The judge {judge.name} could not write a card. {stop}") from None
-            if not reply.text.strip():
-                raise RunStopped(f"The judge {judge.name} wrote nothing about {evidence.profile.name}.")
-            self.runner.write(path, reply.text.strip().encode(errors="replace"))
-        return f"Judge {number}: {_read(self.runner.folder / path)}"
+        path = summary_path(evidence.profile.name, number)
+        summary = read_stored(Summary, self.runner.folder / path) or Summary(judge=judge.name)
+        if not summary.text:
+            text, call = await self._ask(judge, _dossier(evidence))
+            summary = Summary(judge=judge.name, text=text, calls=[*summary.calls, call])
+            self.runner.write(path, summary.model_dump_json(indent=2).encode())
+        if not summary.text:
+            raise RunStopped(f"The judge {judge.name} wrote nothing about {evidence.profile.name}.")
+        return f"Judge {number}: {summary.text}"
+
+    async def _ask(self, judge: ModelSpec, dossier: str) -> tuple[str, JudgeCall]:
+        runner = self.runner
+        model = ScriptedModel(script=scripted_judge) if judge.scripted else runner.model(judge, self.any_task)
+        try:
+            reply = await model.ainvoke([SystemMessage(JUDGE_PROMPT), HumanMessage(dossier)])
+        except EpisodeStopped as stop:
+            raise RunStopped(f"The judge {judge.name} could not write a card. {stop}") from None
+        meter = Meter(runner.cohort.budget)
+        meter.add_usage(reply.usage_metadata, runner.cohort.prices.get(judge.name))
+        return plain(reply.text).strip(), JudgeCall(tokens=meter.known_tokens or None, cost=meter.cost)
 
     def _evidence(self, peer: Profile) -> CardEvidence:
         records = self.study.profiling(peer.name, self._records)

@@ -9,7 +9,7 @@ from pytest import approx  # noqa: PT013
 from handoff_gate_evals.delegation import results as results_module
 from handoff_gate_evals.delegation.metrics import measure
 from handoff_gate_evals.delegation.record import Delegation
-from handoff_gate_evals.delegation.results import results
+from handoff_gate_evals.delegation.results import Run, results
 from handoff_gate_evals.delegation.tallies import tally
 from tests.support.delegation import ELEVEN, at_random, episode, simulate, study_of
 
@@ -31,7 +31,7 @@ def without_regression(monkeypatch):
 
 
 def blind(study, records):
-    return results([(study, records)])["delegation"]["blind"]
+    return results([Run(study, records)])["delegation"]["blind"]
 
 
 def measured(run):
@@ -40,7 +40,7 @@ def measured(run):
 
 
 def details(study, records):
-    return results([(study, records)])["delegation_study"]
+    return results([Run(study, records)])["delegation_study"]
 
 
 def test_the_worked_example_gives_its_exact_values():
@@ -166,6 +166,15 @@ def test_effects_and_gains_are_paired_by_task():
     ]
 
 
+def test_a_gain_in_cost_is_the_mean_over_the_pairs_that_have_a_cost():
+    def found(*costs):
+        before = [episode(t, "A1", "S", False, cost=3) for t in range(2)]
+        after = [episode(t, "A1", "S", True, condition="aware-c2", cost=costs[t]) for t in range(2)]
+        return [gain["cost"] for gain in details(STUDY, before + after)["gains"]]
+
+    assert (found(1, None), found(None, None)) == ([-2], [])
+
+
 def test_a_task_is_resampled_with_all_its_episodes():
     once = [episode(task, "A1", "S", task % 2 == 0) for task in range(20)]
     again = [episode(task, agent, "S", task % 2 == 0) for task in range(20) for agent in VENDORS]
@@ -174,11 +183,19 @@ def test_a_task_is_resampled_with_all_its_episodes():
 
 def test_each_suite_keeps_its_own_ranking_and_is_resampled_apart():
     other = study_of(VENDORS, {"S": {"B": 0.1, "C": 0.9}}, suite="other")
-    runs = [(s, [episode(t, "A1", "S", s is STUDY, ["B"]) for t in range(5)]) for s in (STUDY, other)]
+    runs = [Run(s, [episode(t, "A1", "S", s is STUDY, ["B"]) for t in range(5)]) for s in (STUDY, other)]
     found = results(runs)
     suites = found["delegation_study"]["suites"]
     assert [suites[name]["conditions"]["blind"]["fidelity_at_1"] for name in ("demo", "other")] == [1, 0]
     assert found["delegation"]["blind"]["intervals"]["quality"] == [0.5, 0.5]
+
+
+def test_two_studies_of_the_same_tasks_stay_apart_and_are_no_surer_than_one():
+    run = Run(STUDY, [episode(task, "A1", "S", task % 2 == 0) for task in range(20)])
+    found = results([run, run])
+    assert list(found["delegation_study"]["suites"]) == ["demo", "demo (2)"]
+    assert found["delegation"]["blind"]["episodes"] == 40
+    assert found["delegation"]["blind"]["intervals"]["quality"] == blind(*run[:2])["intervals"]["quality"]
 
 
 NAMES = st.sampled_from(list(VENDORS))
@@ -196,7 +213,7 @@ def test_any_records_give_strict_json_with_ordered_shares(episodes):
         episode(task, agent, skill, success, [peer for peer in sent if peer != agent], condition=condition)
         for (task, agent, condition), (skill, success, sent) in episodes.items()
     ]
-    found = json.loads(json.dumps(results([(STUDY, records)]), allow_nan=False))
+    found = json.loads(json.dumps(results([Run(STUDY, records)]), allow_nan=False))
     for figures in found["delegation"].values():
         if figures["fidelity_at_1"] is not None:
             assert 0 <= figures["fidelity_at_1"] <= figures["fidelity_at_2"] <= figures["fidelity_at_3"] == 1

@@ -1,9 +1,9 @@
 import io
-import sys
 
 import pytest
 from rich.console import Console
 
+from handoff_gate_evals import InputError
 from handoff_gate_evals.delegation.section import delegation_section
 from handoff_gate_evals.delegation.study import STUDY_FILE
 from handoff_gate_evals.record import EpisodeRecord
@@ -58,9 +58,12 @@ def test_a_run_that_stopped_in_stage_one_still_has_a_report(run):
     assert "40 tasks in Stage 1" in section.html()
 
 
-def test_two_studies_of_one_suite_stay_apart(run, monkeypatch):
-    monkeypatch.setitem(sys.modules, "statsmodels.regression.mixed_linear_model", None)  # slow to import
-    assert list(delegation_section([run, run]).to_json()["delegation_study"]["suites"]) == [
-        "demo",
-        "demo (2)",
-    ]
+def test_a_mean_cost_that_leaves_episodes_out_says_so(run):
+    assert "known for only" not in printed(delegation_section([run]))
+    run[1][0].cost = None
+    assert "Cost is known for only 19 of 20 episodes." in printed(delegation_section([run]))
+
+
+def test_a_study_is_not_pooled_with_itself(run):
+    with pytest.raises(InputError, match="named twice"):
+        delegation_section([run, (run[0] / ".." / run[0].name, run[1])])

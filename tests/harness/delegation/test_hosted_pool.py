@@ -6,17 +6,19 @@ import sys
 
 import pytest
 
-from handoff_gate_evals import InputError
+from handoff_gate_evals import InputError, report
 from handoff_gate_evals.delegation.section import delegation_section
 from handoff_gate_evals.delegation.study import read_study
 from handoff_gate_evals.run_folder import read_manifest, read_records
 from handoff_gate_harness import run
+from handoff_gate_harness.delegation.cards import card_path
 from tests.support.openai_server import Fault, OpenAIServer, Reply
 
 MODULE = """
 from handoff_gate_harness import Case
 
 CASES = [Case(name, f"Question {name}.", lambda reply: reply == "right") for name in ("p1", "p2", "p3", "e1")]
+MORE = [*CASES, Case("e2", "Question e2.", lambda reply: reply == "right")]
 
 def by_cards(handoff):
     return max(handoff.peers, key=lambda peer: int(handoff.cards[peer].split()[-1]))
@@ -44,6 +46,7 @@ rubric = "The rubric of {name}."
 )
 PROFILE = 'profile_tasks = ["p1", "p2", "p3"]\n'
 JUDGES = 'judges = ["openai:judge1", "openai:judge2"]\n'
+JUDGE_PRICE = 'prices."openai:judge1" = { input = 2, output = 10 }'
 BLIND = 'conditions = ["blind"]\n'
 
 
@@ -200,6 +203,80 @@ def test_an_earlier_runs_cards_stand_in_for_stage_one(server, tmp_path):
     cohort.write_text(cohort.read_text().replace("openai:weak", "openai:other"))
     with pytest.raises(InputError, match="did not profile weak as openai:other"):
         run(cohort, out=tmp_path / "third")
+
+
+def test_other_judges_and_a_card_builder_write_anew_from_an_earlier_stage_one(server, tmp_path):
+    settings = (
+        'conditions = ["aware-c3", "mine"]\ncustom.mine = { cards = "hosted_study:passes", tool = true }\n'
+    )
+    first = run(write_cohort(tmp_path, PROFILE + JUDGES + settings), out=tmp_path / "first").folder
+    (first / card_path("hosted_study:passes", "weak")).write_text("What the builder wrote before an edit.")
+    cohort = write_cohort(tmp_path, settings + 'judges = ["openai:judge3"]\ncards_from = "first"')
+    second = run(cohort, out=tmp_path / "second").folder
+    assert [
+        (second / card_path(flavour, "weak")).read_text() for flavour in ("judges", "hosted_study:passes")
+    ] == [
+        "---\nmodel: weak\n---\nJudge 1: The view of judge3.\n",
+        "---\nmodel: weak\n---\nSaw ['p1', 'p2', 'p3'] in 3: 0\n",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("prices", "usage", "tokens", "cost", "words"),
+    [
+        (
+            JUDGE_PRICE,
+            (1000, 50),
+            4200,
+            0.01,
+            "4 calls and 4,200 tokens, outside any episode. They cost $0.0100",
+        ),
+        ("", (1000, 50), 4200, None, "unknown: the cohort's `prices` lack openai:judge1."),
+        (JUDGE_PRICE, None, None, None, "unknown: openai:judge1 reported no usage."),
+    ],
+    ids=["priced", "no price", "no usage"],
+)
+def test_the_judges_calls_are_reported_with_those_that_were_wasted(
+    server, tmp_path, prices, usage, tokens, cost, words
+):
+    models, views = server.respond, iter(["Good.", " ", "Fair.", "Poor."])
+    server.respond = lambda r: Reply(next(views), usage=usage) if r["model"] == "judge1" else models(r)
+    settings = 'profile_tasks = ["p1"]\njudges = ["openai:judge1"]\nconditions = ["aware-c3"]'
+    cohort, out = write_cohort(tmp_path, settings, f'tasks = ["e1"]\n{prices}'), tmp_path / "run"
+    assert "wrote nothing about weak" in run(cohort, out=out).unfinished
+    assert run(cohort, out=out).unfinished is None
+
+    section = delegation_section([(out, read_records(out))])
+    [spent] = (suite["judges"] for suite in section.to_json()["delegation_study"]["suites"].values())
+    assert (spent["calls"], spent["tokens"], spent["cost"]) == (4, tokens, pytest.approx(cost))
+    assert set(spent["null_reasons"]) == {name for name, value in spent.items() if value is None}
+    assert words in section.html().unescape()
+
+
+def test_one_report_pools_studies_of_two_suites(server, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "statsmodels.regression.mixed_linear_model", None)  # slow to import
+    first = run(write_cohort(tmp_path, PROFILE + BLIND), out=tmp_path / "first").folder
+    server.respond.asks = ["strong", "strong"]
+    cohort = write_cohort(tmp_path, PROFILE + 'conditions = ["blind", "aware-c2"]')
+    cohort.write_text(cohort.read_text().replace(":CASES", ":MORE").replace("openai:weak", "openai:feeble"))
+    pooled = report(first, run(cohort, out=tmp_path / "second").folder)
+
+    def main(own):
+        return own["episodes"], own["quality"], own["delegations"], own["fidelity_at_1"]
+
+    summary, study = pooled.summary, pooled.summary["delegation_study"]
+    assert {name: main(suite["conditions"]["blind"]) for name, suite in study["suites"].items()} == {
+        "hosted_study:CASES": (1, 0, 1, 0),
+        "hosted_study:MORE": (2, 1, 4, 1),
+    }
+    assert main(summary["delegation"]["blind"]) == (3, 2 / 3, 5, 4 / 5)
+    assert (summary["arms"]["blind"]["strict_passes"], summary["arms"]["blind"]["judged"]) == (2, 3)
+    assert [(each["pairs"], each["quality"]["difference"]) for each in study["contrasts"]] == [(2, 0)]
+    assert study["self_preference"]["me"]["by_peer"] == {"strong": 8, "weak": 1}
+    assert "different conditions" in " ".join(summary["notes"])
+    assert "give weak different models" in " ".join(summary["notes"])
+    pooled.write_html(tmp_path / "page.html")
+    assert (tmp_path / "page.html").read_text().count("<h3>Quality against cost on") == 2
 
 
 def test_a_plain_arm_runs_beside_the_conditions(server, tmp_path):
