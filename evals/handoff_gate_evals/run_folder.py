@@ -2,12 +2,14 @@
 
 import codecs
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import quote
 
+import msgspec
 import orjson
 from pydantic import BaseModel, Field, ValidationError
 
@@ -16,6 +18,7 @@ from handoff_gate_evals.record import SCHEMA_VERSION, EpisodeRecord
 
 MANIFEST = "run.json"
 _LONGEST_NAME = 200
+_READ_ONLY = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 
 
 class Manifest(BaseModel):
@@ -64,7 +67,25 @@ def read_records(folder: Path) -> list[EpisodeRecord]:
     return list(iter_records(folder))
 
 
-def iter_records(folder: Path) -> Iterator[EpisodeRecord]:
+def iter_fields(folder: Path, names: Iterable[str]) -> Iterator[EpisodeRecord]:
+    """Records that need have no other attribute than these. Several times faster than `iter_records`."""
+    fields: list[Any] = []
+    for name in dict.fromkeys(["schema_version", "arm", "task", "repeat", *names]):
+        field = EpisodeRecord.model_fields[name]
+        default = msgspec.NODEFAULT if field.is_required() else field.get_default(call_default_factory=True)
+        fields.append((name, field.annotation, default))
+    decode = msgspec.json.Decoder(msgspec.defstruct("Fields", fields, kw_only=True, gc=False)).decode
+
+    def read(path: str) -> Any:
+        with suppress(OSError, ValueError, msgspec.DecodeError, RecursionError):
+            if (record := decode(_bytes_of(path))).schema_version == SCHEMA_VERSION:  # type: ignore[attr-defined]
+                return record
+        return read_record(path)  # which forgives more, and says what is wrong
+
+    return iter_records(folder, read)
+
+
+def iter_records(folder: Path, read: Callable[[str], EpisodeRecord] = read_record) -> Iterator[EpisodeRecord]:
     """One record at a time. Hidden files, which archivers and editors leave behind, are passed over."""
     episodes = str(folder / "episodes")
     try:
@@ -75,7 +96,7 @@ def iter_records(folder: Path) -> Iterator[EpisodeRecord]:
         raise InputError(f"Cannot read {episodes}: {error.strerror}; check its permissions.") from error
     seen: dict[tuple[str, str, int], str] = {}
     for name in sorted(name for name in names if name.endswith(".json") and not name.startswith(".")):
-        record = read_record(episodes + os.sep + name)
+        record = read(episodes + os.sep + name)
         if (first := seen.setdefault((record.arm, record.task, record.repeat), name)) != name:
             raise InputError(f"{episodes} holds one episode twice, as {first} and {name}; delete the copy.")
         yield record
@@ -97,9 +118,12 @@ def _read(model: type[_Stored], path: Path | str, fix: str) -> _Stored:
 
 def _bytes_of(path: Path | str) -> bytes:
     """On small files this takes a third of the time that `Path.read_bytes` does."""
-    descriptor = os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0))
+    descriptor = os.open(path, _READ_ONLY)
     try:
-        return b"".join(iter(lambda: os.read(descriptor, 2**16), b""))
+        data = b""
+        while more := os.read(descriptor, 2**14 + len(data)):
+            data += more
+        return data
     finally:
         os.close(descriptor)
 

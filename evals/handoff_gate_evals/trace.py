@@ -1,11 +1,11 @@
 """The one trace model, for our own runs and for other people's Langfuse exports."""
 
-from dataclasses import dataclass, field
 from typing import Any
 
+from msgspec import Struct, field
 
-@dataclass(slots=True, kw_only=True)
-class Observation:
+
+class Observation(Struct, kw_only=True, gc=False):
     """One Langfuse observation.
 
     `input`, `output` and `metadata` hold decoded values. Only the output of a chain or an agent, which is
@@ -34,8 +34,7 @@ class Observation:
     metadata: dict[str, Any] = field(default_factory=dict)
 
 
-@dataclass(slots=True, kw_only=True)
-class Trace:
+class Trace(Struct, kw_only=True):
     """The observations that share a trace id, in any order."""
 
     id: str

@@ -1,16 +1,15 @@
 """A trace as a run folder stores it: each prompt message once, so the size is linear in the episode."""
 
-from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
 import orjson
+from msgspec.structs import asdict
 
 from handoff_gate_evals.errors import InputError
 from handoff_gate_evals.trace import Observation, Trace
 
 SCHEMA_VERSION = 1
-_FIELDS = [field.name for field in fields(Observation)]
 
 
 def dump_trace(trace: Trace) -> bytes:
@@ -18,7 +17,7 @@ def dump_trace(trace: Trace) -> bytes:
     messages: dict[bytes, int] = {}
     rows = []
     for observation in trace.observations:
-        row = {name: value for name in _FIELDS if (value := getattr(observation, name)) is not None}
+        row = {name: value for name, value in asdict(observation).items() if value is not None}
         if observation.type == "GENERATION" and isinstance(observation.input, list):
             encoded = (orjson.dumps(message) for message in row.pop("input"))
             row["prompt"] = _ranges([messages.setdefault(message, len(messages)) for message in encoded])

@@ -11,6 +11,7 @@ import tempfile
 import time
 from pathlib import Path
 
+from handoff_gate_cohorts.settings import Budget
 from handoff_gate_evals.run_folder import record_path
 from tests.support.command import COMMAND
 from tests.support.episodes import planner, single, write_run, write_scorecard
@@ -21,7 +22,7 @@ COLUMNS = "task,arm,repeat,success,pass_percentage,tokens,iterations,cost,stop_r
 
 
 def records(count):
-    """Two arms, two repeats. Half the episodes fail, and a few have a hole or a duplicate worker."""
+    """Two arms, two repeats, as full as a run's. Half fail, and a few have a hole or a duplicate worker."""
     rng = random.Random(0)
     for n in range(count):
         passed, tokens = rng.random() < 0.5, int(rng.lognormvariate(11, 0.6)) * (rng.random() > 0.01)
@@ -29,15 +30,26 @@ def records(count):
             "success": passed,
             "pass_percentage": 100 if passed else rng.randrange(99),
             "tokens": tokens,
+            "input_tokens": tokens - tokens // 20,
+            "output_tokens": tokens // 20,
+            "tokens_by_role": by_role(tokens, n),
+            "largest_prompt_by_role": by_role(tokens // 10, n),
+            "budget": Budget().model_dump(),
+            "failed_tests": [] if passed else ["assert the payment was made once."],
+            "seconds": round(rng.uniform(5, 90), 3),
+            "trace_id": f"{rng.getrandbits(128):032x}",
         }
         figures |= {"repeat": n // 2 % 2, "iterations": rng.randrange(5, 60), "cost": round(tokens * 2e-6, 5)}
         if n % 2:
             extra = int(rng.random() < 0.1)
-            yield planner(
-                f"task_{n // 4}", spawn_attempts=3, workers=1 + extra, duplicate_workers=extra, **figures
-            )
+            figures |= {"spawn_attempts": 3, "workers": 1 + extra, "duplicate_workers": extra}
+            yield planner(f"task_{n // 4}", fixes=["note_tools", "soft_drop", "unattended"], **figures)
         else:
             yield single(f"task_{n // 4}", **figures)
+
+
+def by_role(tokens, n):
+    return {"planner": tokens // 4, "worker": tokens - tokens // 4} if n % 2 else {"single": tokens}
 
 
 def scorecard(folder, count):
@@ -48,7 +60,7 @@ def scorecard(folder, count):
 def run_folder(folder, count):
     run = write_run(folder / str(count), [], arms=["simple", "plan"])
     for record in records(count):
-        record_path(run, record.arm, record.task, record.repeat).write_text(record.model_dump_json())
+        record_path(run, record.arm, record.task, record.repeat).write_text(record.model_dump_json(indent=2))
     return run
 
 
@@ -68,6 +80,7 @@ def measure(*command):
 
 
 def main():
+    missed = []
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         for make in (scorecard, run_folder):
@@ -85,8 +98,10 @@ def main():
                 print(
                     f"  {seconds / peer:.1f}x the time that pandas takes to start and load it ({peer:.1f} s)"
                 )
-            met = seconds < MOST_SECONDS and megabytes < MOST_MEGABYTES and seconds / small <= MOST_GROWTH
-            print(f"  {'within' if met else 'OVER'} {MOST_SECONDS} s, {MOST_MEGABYTES} MB and {MOST_GROWTH}x")
+            if seconds >= MOST_SECONDS or megabytes >= MOST_MEGABYTES or seconds / small > MOST_GROWTH:
+                missed.append(label)
+    if missed:
+        sys.exit(f"Over {MOST_SECONDS} s, {MOST_MEGABYTES} MB or {MOST_GROWTH}x: {', '.join(missed)}")
 
 
 if __name__ == "__main__":

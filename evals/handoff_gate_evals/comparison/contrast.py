@@ -115,8 +115,7 @@ def measured(pairs: pd.DataFrame, measure: str) -> tuple[Floats, Floats, Any]:
     """The arm's figures, the baseline's, and a number for each task, on the pairs that have both figures."""
     ours, theirs = pairs[measure].to_numpy(), pairs[f"{measure}_baseline"].to_numpy()
     both = ~np.isnan(ours + theirs)
-    # Sorted, so that a seeded resample does not depend on the order of the rows.
-    return ours[both], theirs[both], pd.factorize(pairs["task"].to_numpy()[both], sort=True)[0]
+    return ours[both], theirs[both], pairs["task_number"].to_numpy()[both]
 
 
 def _lower(figures: Json, arm: str, baseline: str) -> str | None:

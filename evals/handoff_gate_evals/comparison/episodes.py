@@ -1,13 +1,14 @@
 """The table of episodes. Inside this package a flag is 1, 0 or NaN, and NaN is always unknown."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
-from itertools import repeat
-from operator import itemgetter
+from itertools import islice
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from handoff_gate_evals.comparison.checks import EVIDENCE, FAILURE_CLASSES
 from handoff_gate_evals.display import one_line
@@ -37,35 +38,26 @@ DERIVED = ("failure_class", "fair", "fixes", "failed_tests", *BY_ROLE, *KIND_FLA
 _JOINED = ("fixes", "budget", "failed_tests")
 _NUMBERS = ("repeat", *FLAGS, *AMOUNTS, *COUNTS)
 _NAMES = ("task", "arm", *TEXTS)
-_NO_ROLES = (None,) * len(BY_ROLE)
+RECORD_FIELDS = (*_NUMBERS, *_NAMES, *_JOINED, "tokens_by_role", "largest_prompt_by_role")
+"""What `from_records` reads."""
+_BATCH = 500
 
 
 def from_records(records: Iterable[EpisodeRecord]) -> pd.DataFrame:
-    """No record is kept, so memory grows only with the table."""
-    numbers_of, names_of = itemgetter(*_NUMBERS), itemgetter(*_NAMES)
-    numbers: list[Any] = []
-    names: list[Any] = []
-    for record in records:
-        fields = vars(record)
-        numbers += numbers_of(fields) + _by_role(record)
-        names += names_of(fields) + _joined(record)
-    columns: dict[str, Any] = {}
-    for flat, keys in ((numbers, (*_NUMBERS, *BY_ROLE)), (names, (*_NAMES, *_JOINED))):
-        columns |= {key: flat[place :: len(keys)] for place, key in enumerate(keys)}
-    for name in (*_NUMBERS, *BY_ROLE):
-        if impossible := [value for value in set(columns[name]) if value and not 0 < value <= LARGEST]:
-            row = columns[name].index(impossible[0])
-            where = one_line(f"{columns['task'][row]} under {columns['arm'][row]}")
-            raise InputError(f"The record of {where} has an impossible {name}; restore it, or delete it.")
+    """A batch at a time, so that memory grows only with the table."""
+    records, batches = iter(records), [_columns([])]
+    while batch := list(islice(records, _BATCH)):
+        batches.append(_columns(batch))
+    columns = {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}
     return from_columns(columns, len(columns["task"]))
 
 
-def from_columns(columns: Mapping[str, Sequence[Any]], rows: int) -> pd.DataFrame:
+def from_columns(columns: Mapping[str, Any], rows: int) -> pd.DataFrame:
     """Every column, with those that are not given unknown."""
 
     def column(name: str, dtype: type, default: Any = None) -> "pd.Series[Any]":
-        values: Any = np.array(columns[name], dtype) if name in columns else np.full(rows, default, dtype)
-        return pd.Series(values, dtype=dtype)
+        values: Any = np.asarray(columns[name], dtype) if name in columns else np.full(rows, default, dtype)
+        return pd.Series(values, dtype=dtype, copy=False)
 
     return pd.DataFrame(
         {
@@ -73,7 +65,8 @@ def from_columns(columns: Mapping[str, Sequence[Any]], rows: int) -> pd.DataFram
             "repeat": column("repeat", int, 0),
             **{name: column(name, float, np.nan) for name in (*FLAGS, *AMOUNTS, *COUNTS, *BY_ROLE)},
             **{name: column(name, object) for name in (*TEXTS, *_JOINED)},
-        }
+        },
+        copy=False,
     )
 
 
@@ -104,18 +97,23 @@ def total(counts: "pd.Series[float]") -> int | None:
     return None if counts.empty or counts.hasnans else int(counts.sum())
 
 
-def _by_role(record: EpisodeRecord) -> tuple[int | None, ...]:
-    if not (tokens := record.tokens_by_role):
-        return _NO_ROLES
-    return (*map(tokens.get, ROLES, repeat(0)), *map((record.largest_prompt_by_role or {}).get, ROLES))
-
-
-def _joined(record: EpisodeRecord) -> tuple[str | None, str | None, str | None]:
-    return (
-        None if record.fixes is None else " ".join(record.fixes),
-        None if record.budget is None else _limits(*record.budget.items()),
-        "; ".join(record.failed_tests) or None,
-    )
+def _columns(records: list[EpisodeRecord]) -> dict[str, NDArray[Any]]:
+    cells = {name: list(map(attrgetter(name), records)) for name in RECORD_FIELDS}
+    tokens, prompts = cells.pop("tokens_by_role"), cells.pop("largest_prompt_by_role")
+    for role in ROLES:
+        cells[f"tokens_{role}"] = [each.get(role, 0) if each else None for each in tokens]
+        cells[f"largest_prompt_{role}"] = [each.get(role) if each else None for each in prompts]
+    cells["fixes"] = [None if each is None else " ".join(each) for each in cells["fixes"]]
+    cells["budget"] = [None if each is None else _limits(*each.items()) for each in cells["budget"]]
+    cells["failed_tests"] = ["; ".join(each) or None for each in cells["failed_tests"]]
+    columns: dict[str, NDArray[Any]] = {}
+    for name in (*_NUMBERS, *BY_ROLE):
+        if impossible := [value for value in set(cells[name]) if value and not 0 < value <= LARGEST]:
+            record = records[cells[name].index(impossible[0])]
+            where = one_line(f"{record.task} under {record.arm}")
+            raise InputError(f"The record of {where} has an impossible {name}; restore it, or delete it.")
+        columns[name] = np.fromiter(cells[name], float)
+    return columns | {name: np.fromiter(cells[name], object) for name in (*_NAMES, *_JOINED)}
 
 
 @lru_cache

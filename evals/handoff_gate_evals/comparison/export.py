@@ -1,11 +1,10 @@
 """The tables that leave the package: as DataFrames, as JSON rows and as CSV files."""
 
 import re
-from collections.abc import Iterator
-from itertools import repeat
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import pandas as pd
 
 from handoff_gate_evals.comparison.episodes import (
@@ -57,8 +56,8 @@ def finding_table(findings: pd.DataFrame) -> pd.DataFrame:
 
 def json_rows(table: pd.DataFrame) -> list[Json]:
     columns = [table[name].to_numpy(object, na_value=None).tolist() for name in table]  # type: ignore[call-overload]
-    rows: Iterator[Any] = map(zip, repeat(list(table)), zip(*columns, strict=True))
-    return list(map(dict, rows))
+    row = msgspec.defstruct("Row", list(table.columns), gc=False)  # quicker than dict(zip(...))
+    return list(map(msgspec.structs.asdict, map(row, *columns)))
 
 
 def write_csv(path: Path, table: pd.DataFrame) -> None:

@@ -60,6 +60,8 @@ def pair_up(arm: pd.DataFrame, baseline: pd.DataFrame) -> pd.DataFrame:
     rows = keys[0].merge(keys[1], on=PAIR)
     ours, theirs = _side(arm, rows["row_x"]), _side(baseline, rows["row_y"])
     pairs: dict[str, Any] = {name: rows[name] for name in PAIR}
+    # Sorted, so that a seeded resample does not depend on the order of the rows.
+    pairs["task_number"] = pd.factorize(rows["task"], sort=True)[0]
     pairs |= {"baseline": theirs["arm"], "arm": ours["arm"]}
     pairs |= {check: _both(ours[check], theirs[check]) for check in ("fair", *CHECKS)}
     for check in CHECKS:

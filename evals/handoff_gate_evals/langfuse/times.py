@@ -8,7 +8,7 @@ from typing import Any
 from handoff_gate_evals.trace import Observation
 
 HOUR, DAY = 3600, 86400
-_EPOCH, _NAIVE_EPOCH = datetime(1970, 1, 1, tzinfo=UTC), datetime(1970, 1, 1)
+_EPOCH = datetime(1970, 1, 1)
 _SERIAL_OF_EPOCH = 25569
 _MINUTES = re.compile(r"(\d\d):(\d\d[.,]\d+)")
 _CLOCK = re.compile(r"(\d{1,2}):(\d\d)(?::(\d\d(?:[.,]\d+)?))?\s*(?:([ap])\.?m)?", re.IGNORECASE)
@@ -30,7 +30,7 @@ def seconds(value: Any) -> float | None:
 
 
 def since_epoch(time: datetime) -> float:
-    return (time - (_EPOCH if time.tzinfo else _NAIVE_EPOCH)).total_seconds()
+    return time.timestamp() if time.tzinfo else (time - _EPOCH).total_seconds()
 
 
 def iso(moment: float) -> str:

@@ -1,6 +1,9 @@
 """What the subcommands share: options, and where output goes."""
 
+import gc
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -20,6 +23,17 @@ def console(*, stderr: bool = False) -> Console:
 def note(message: str) -> None:
     """Progress and warnings go to standard error, which leaves standard output to the result."""
     console(stderr=True).print(message, soft_wrap=True)
+
+
+@contextmanager
+def rare_garbage_collection() -> Iterator[None]:
+    """A large input makes millions of objects and few cycles, so looking for cycles is mostly wasted."""
+    usual = gc.get_threshold()
+    gc.set_threshold(200_000)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
 
 
 def print_json(result: Any) -> None:

@@ -1,8 +1,5 @@
 """`handoff-gate report`, and the way that `run` shows its result too."""
 
-import gc
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -10,7 +7,14 @@ import typer
 
 from handoff_gate_evals.comparison.checks import MAIN_CHECKS, parse_checks
 from handoff_gate_evals.display import one_line
-from handoff_gate_harness.cli.common import HtmlOption, JsonFlag, console, note, print_json
+from handoff_gate_harness.cli.common import (
+    HtmlOption,
+    JsonFlag,
+    console,
+    note,
+    print_json,
+    rare_garbage_collection,
+)
 
 if TYPE_CHECKING:
     from handoff_gate_evals.comparison.report import Report
@@ -31,6 +35,7 @@ FailOnOption = Annotated[
 ]
 
 
+@rare_garbage_collection()
 def report(
     sources: Annotated[
         list[Path],
@@ -48,25 +53,13 @@ def report(
     as_json: JsonFlag = False,
 ) -> None:
     """Say which arm won, what it cost and what was left out."""
-    with _rare_garbage_collection():
-        from handoff_gate_evals.comparison.report import report as make_report
+    from handoff_gate_evals.comparison.report import report as make_report
 
-        result = make_report(*sources, baseline=baseline)
-        if csv:
-            result.write_csv(csv)
-            note(f"Tables: {csv}")
-        show(result, as_json=as_json, html=html, fail_on=fail_on)
-
-
-@contextmanager
-def _rare_garbage_collection() -> Iterator[None]:
-    """A large report makes millions of objects and few cycles, so looking for cycles is mostly wasted."""
-    usual = gc.get_threshold()
-    gc.set_threshold(200_000)
-    try:
-        yield
-    finally:
-        gc.set_threshold(*usual)
+    result = make_report(*sources, baseline=baseline)
+    if csv:
+        result.write_csv(csv)
+        note(f"Tables: {csv}")
+    show(result, as_json=as_json, html=html, fail_on=fail_on)
 
 
 def show(

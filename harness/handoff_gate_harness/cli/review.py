@@ -6,12 +6,20 @@ from typing import Annotated
 import typer
 
 from handoff_gate_evals.errors import InputError
-from handoff_gate_harness.cli.common import HtmlOption, JsonFlag, console, note, print_json
+from handoff_gate_harness.cli.common import (
+    HtmlOption,
+    JsonFlag,
+    console,
+    note,
+    print_json,
+    rare_garbage_collection,
+)
 from handoff_gate_harness.errors import InfrastructureError
 
 _WHEN = "2026-08-02, 2026-08-02T14:30Z, or an age such as 6h or 7d."
 
 
+@rare_garbage_collection()
 def review(
     sources: Annotated[
         list[Path] | None,

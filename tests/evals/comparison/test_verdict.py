@@ -15,7 +15,8 @@ def share_with_winner(seed, runs, *, tasks, repeats, arms=1, gap=0.0):
         rates[1:] += gap
         theirs, *others = (rng.random((arms + 1, tasks, repeats)) < rates).reshape(arms + 1, -1) * 1.0
         tests = [
-            success(pd.DataFrame({"task": labels, "success": o, "success_baseline": theirs})) for o in others
+            success(pd.DataFrame({"task_number": labels, "success": o, "success_baseline": theirs}))
+            for o in others
         ]
         comparisons = [
             {"arm": "a", "baseline": "b", "winner": None, "success": t, "fair_success": dict(t)}
