@@ -15,7 +15,7 @@ from handoff_gate._handoffs import settle_handoffs
 from handoff_gate._jobs import Assignment, Jobs
 from handoff_gate._launch import Launcher
 from handoff_gate._outputs import Output, messages_in
-from handoff_gate._record import Record, attempt_key
+from handoff_gate._record import Entry, Record
 from handoff_gate._runs import history
 
 
@@ -32,9 +32,11 @@ async def admit(launcher: Launcher, attempt: Attempt, proceed: Proceed, call: To
     settle_handoffs(record, jobs.tools, attempt.messages, launcher.accept)
 
     # Jobs come from what the model wrote, unless middleware further out sent another call to this tool.
-    calls = [call if c["id"] == call["id"] and c["name"] not in jobs.tools else c for c in attempt.calls]
+    calls, place = list(attempt.calls), attempt.place(attempt.call)
+    if calls[place]["name"] not in jobs.tools:
+        calls[place] = call
     assigned = jobs.assign(record, calls)
-    own = next(each for each in assigned if each.call["id"] == call["id"])
+    own = next(each for each in assigned if each.call is calls[place])
     first, *twins = (each.call for each in assigned if each.job == own.job)
     if first["id"] != call["id"]:
         attempt.is_twin = True
@@ -47,6 +49,9 @@ async def admit(launcher: Launcher, attempt: Attempt, proceed: Proceed, call: To
         if twin["id"] != call["id"]:  # one with the same id is decided as a first call too
             entry, content = jobs.twin(record, attempt.entry, twin)
             attempt.twins.append((twin, entry, reply(twin, entry.reason, content)))
+    for other in (each for each in assigned if attempt.is_only_task and each.job != own.job):
+        entry = Entry(tool=call["name"], step=attempt.step, job=other.job, reason="worker_cap")
+        attempt.twins.append((other.call, entry, reply(other.call, entry.reason, _wording.ONE_AT_A_TIME)))
 
     is_wasted = all(each.call["id"] in attempt.held for each in assigned)
     if attempt.host == "supervisor" and is_wasted and own is assigned[0]:
@@ -59,7 +64,7 @@ async def _decide(
 ) -> Output:
     if own.error:
         log.warning("job= failed on a call of %s", call["name"], exc_info=own.error)
-        return attempt.answer("invalid_call", _wording.no_job(own.error))
+        return attempt.answer("invalid_call", _wording.no_key("job", own.error))
     attempt.job, attempt.follow_up = own.job, own.follow_up
     jobs = launcher.jobs
     if not (block := jobs.block(attempt.record, own.job)):
@@ -79,7 +84,7 @@ def _held(jobs: Jobs, record: Record, assigned: Sequence[Assignment]) -> set[str
 def _stop_supervisor(jobs: Jobs, attempt: Attempt, output: Output) -> Output | None:
     """With no hook on the model, a supervisor is stopped by leaving its graph for the parent's end."""
     assert attempt.entry
-    attempts = {**attempt.record.attempts, attempt_key(attempt.step, attempt.call["id"]): attempt.entry}
+    attempts = {**attempt.record.attempts, attempt.key(attempt.call): attempt.entry}
     if (ending := jobs.ending(replace(attempt.record, attempts=attempts))) is None:
         return None
     answers = [*messages_in(output), *(answer for _, _, answer in attempt.twins)]

@@ -48,6 +48,8 @@ class Attempt:
     call: ToolCall
     calls: Sequence[ToolCall]
     """The unanswered calls of this step in order, this one among them."""
+    is_only_task: bool = False
+    """No other task takes up the step's calls for other jobs."""
     runs_in_thread: bool = False
     goal: str = ""
     """What to show as the goal, where the call's arguments will not do."""
@@ -80,7 +82,18 @@ class Attempt:
 
     @property
     def ahead(self) -> Sequence[ToolCall]:
-        return self.calls[: [call["id"] for call in self.calls].index(self.call["id"])]
+        return self.calls[: self.place(self.call)]
+
+    def place(self, call: ToolCall) -> int:
+        """Some providers give all of a message's calls one id, and middleware may have edited this one."""
+        alike = [place for place, each in enumerate(self.calls) if each["id"] == call["id"]]
+        asked = call["name"], call["args"]
+        return next((n for n in alike if (self.calls[n]["name"], self.calls[n]["args"]) == asked), alike[0])
+
+    def key(self, call: ToolCall) -> str:
+        """The call's key in the record."""
+        namesakes = sum(each["id"] == call["id"] for each in self.calls[: self.place(call)])
+        return attempt_key(self.step, call["id"]) + "'" * namesakes
 
     @property
     def known(self) -> set[str]:
@@ -144,7 +157,7 @@ class Attempt:
             await self._report(call, decision)
         if "record" not in vars(self):
             return output
-        self.record.attempts.update({attempt_key(self.step, call["id"]): e for call, e in decisions[::-1]})
+        self.record.attempts.update({self.key(call): e for call, e in decisions[::-1]})
         return self._saving(output, entry)
 
     def _saving(self, output: Output, entry: Entry) -> Output:
@@ -153,7 +166,7 @@ class Attempt:
         if handoff and all(message.id != self.step for message in messages_in(handoff)):
             answers = []  # the handoff leaves the twins' calls behind
         if self.host == "agent" and (handoff or entry.succeeded or entry.failed):
-            only = None if handoff else attempt_key(self.step, self.call["id"])
+            only = None if handoff else self.key(self.call)
             output = with_answer(output, self.call, lambda answer: stamped(answer, self.record, only))
         return with_update(output, as_update(self.record), answers)
 

@@ -81,6 +81,7 @@ class RunMemory:
 
     writes: dict[str, dict[str, Any]] = field(default_factory=dict)
     jobs_done: set[str] = field(default_factory=set)
+    """Those that may be done too."""
     users: int = 0
     _keys: dict[str, tuple[Status, Any]] = field(default_factory=dict)
     _lock: threading.Lock = field(default_factory=threading.Lock)

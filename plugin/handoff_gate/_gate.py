@@ -45,7 +45,8 @@ class HandoffGate(RecordingGuard):
         after_success: What follows a success: `"replay"`, `"withdraw"` or `"finish"`.
         accept: A further check on a result, such as `used_tools`. A rejected result is a failure.
         max_failures: After this many failures of a job, its spawns are refused.
-        max_replays: After this many model turns spent on blocked calls, the run is ended. None never ends it.
+        max_replays: After this many model turns spent on blocked calls since a worker last ran, the run
+            is ended. None never ends it.
         job: Maps a call to a key. Each key has a gate of its own.
         follow_ups: How many new jobs the planner may declare, through an argument that the gate adds.
         ledger: A `sqlite:///` or `postgresql://` URL, or a `Ledger`, to hold across processes and crashes.

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any, Literal
 
 from langchain_core.messages import ToolCall
@@ -9,7 +10,8 @@ from langchain_core.tools import BaseTool
 from langchain_core.utils.function_calling import convert_to_openai_function
 
 from handoff_gate import _wording
-from handoff_gate._events import Reason
+from handoff_gate._events import Reason, kind_of
+from handoff_gate._outputs import canonical
 from handoff_gate._record import Content, Entry, Record
 
 AfterSuccess = Literal["replay", "withdraw", "finish"]
@@ -48,7 +50,7 @@ class Jobs:
         assigned = []
         for call in (call for call in calls if call["name"] in self.tools):
             try:
-                base = str(self.key(self.stripped(call))).replace("\n", " ") if self.key else ""
+                base = str(canonical(self.key(self.stripped(call)))).replace("\n", " ") if self.key else ""
             except Exception as error:
                 assigned.append(Assignment(call, f"invalid:{call['id']}", error=error))
                 continue
@@ -96,10 +98,11 @@ class Jobs:
         return None
 
     def _wasted_turns(self, record: Record) -> int:
-        """The model turns in which a call was blocked and no worker ran."""
+        """The model turns with a blocked call since a worker last ran: a planner that gets on may go on."""
         entries = record.entries(self.tools)
+        since = takewhile(lambda e: not e.succeeded and kind_of(e.reason) != "launch", reversed(entries))
         return len(
-            {e.step for e in entries if e.blocked} - {e.step for e in entries if e.succeeded or e.failed}
+            {e.step for e in since if e.blocked} - {e.step for e in entries if e.succeeded or e.failed}
         )
 
     def _last_word(self, record: Record) -> Content:

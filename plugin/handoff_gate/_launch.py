@@ -1,5 +1,6 @@
 """Starts a job's worker under a claim, or takes the result of whoever held the claim first."""
 
+from asyncio import CancelledError
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -43,8 +44,14 @@ class Launcher:
                     return attempt.answer("outcome_unknown", _wording.OUTCOME_UNKNOWN)
                 if claim.status == "done":
                     return self._recover(attempt, claim.value)
-                with journal.open():
-                    output, entry = await self._work(attempt, proceed, call)
+                try:
+                    with journal.open():
+                        output, entry = await self._work(attempt, proceed, call)
+                except CancelledError:
+                    if attempt.runs_in_thread:  # the event loop is closing, and the thread works on unseen
+                        memory.jobs_done.add(attempt.job)
+                        claim.status = "unknown"
+                    raise
                 attempt.record.writes.update(memory.writes)
                 if entry.reason == "succeeded":
                     memory.jobs_done.add(attempt.job)

@@ -1,20 +1,29 @@
 """The host for a worker that is a node or a subgraph, also under `Send`."""
 
+from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import asdict, is_dataclass
+from copy import copy
 from inspect import iscoroutinefunction
 from typing import Any
 
 from langchain_core.messages import AIMessage, ToolCall
 from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda
 from langgraph.types import Command
-from pydantic import BaseModel
 
 from handoff_gate._attempt import NODE_CALL, Attempt, Stage
 from handoff_gate._events import Listener
 from handoff_gate._langgraph import as_runnable, read_state, sends_of_step
 from handoff_gate._mode import Mode, as_async, run_sync
-from handoff_gate._outputs import Output, answer_in, as_json, messages_in, with_update
+from handoff_gate._outputs import (
+    Output,
+    answer_in,
+    as_json,
+    fields_of,
+    messages_in,
+    parts,
+    with_messages,
+    with_update,
+)
 from handoff_gate._record import KEY
 from handoff_gate._runs import execution, history
 
@@ -31,11 +40,16 @@ def guarded_node(worker: Worker, name: str, admit: Stage, listeners: list[Listen
         attempt = _open(payload, name, config, mode)
         attempt.listeners, attempt.runs_in_thread = listeners, runs_in_thread
 
+        withheld = {call["id"] for call in attempt.calls[1:] if attempt.is_only_task} - {attempt.call["id"]}
+
         async def proceed(_: ToolCall) -> Output:
-            return _as_commands(await attempt.start(work(payload)))
+            given = _without_calls(payload, withheld) if withheld else payload
+            return _as_commands(await attempt.start(work(given)))
 
         output = await attempt.run(admit(attempt, proceed, attempt.call))
-        return output if attempt.started else _answering_all(output, attempt, payload)
+        if not attempt.started:
+            return _answering_all(output, attempt, payload)
+        return _rejoining(output, history(payload)[-1].id, withheld) if withheld else output
 
     def invoke(payload: Any, config: RunnableConfig) -> Output:
         work = as_async(lambda given: runnable.invoke(given, config))
@@ -55,8 +69,15 @@ def _open(payload: Any, name: str, config: RunnableConfig, mode: Mode) -> Attemp
         calls = {
             place: _as_call(arg, name, f"{info.checkpoint_id}:{place}") for place, arg in siblings.items()
         }
+        lent = Counter(call["id"] for call in calls.values())
+        for place, call in calls.items():
+            if lent[call["id"]] > 1:  # one tool call fanned out, and no one of these answers it
+                call["id"] = f"{NODE_CALL}{info.checkpoint_id}:{place}"
     elif asked := _routed_calls(payload):
-        calls = {0: ToolCall(name=name, args=asked[0]["args"], id=asked[0]["id"])}
+        tool = name if any(call["name"] == name for call in asked) else asked[0]["name"]
+        calls = dict(
+            enumerate(ToolCall(name=name, args=c["args"], id=c["id"]) for c in asked if c["name"] == tool)
+        )
     else:  # the input is the whole state, which is not for a model to see
         calls = {0: _as_call(payload, name, info.task_id)}
         goal = as_json({"request": messages[-1].text if messages else name})
@@ -69,13 +90,15 @@ def _open(payload: Any, name: str, config: RunnableConfig, mode: Mode) -> Attemp
         step=info.checkpoint_id,
         call=calls[own or 0],
         calls=list(calls.values()),
+        is_only_task=own is None,
         goal=goal,
     )
 
 
 def _as_call(payload: Any, name: str, identity: str) -> ToolCall:
     """The attempt as `job=` and the events see it. A tool call that stands behind it lends its id."""
-    fields = _fields(payload)
+    if (fields := fields_of(payload)) is None:
+        fields = {"input": payload}
     asked = fields if fields.get("type") == "tool_call" else fields.get("tool_call")
     if isinstance(asked, Mapping) and asked.get("id"):
         return ToolCall(name=name, args=asked.get("args", {}), id=asked["id"])
@@ -92,6 +115,33 @@ def _routed_calls(state: Any) -> list[ToolCall]:
     return messages[-1].tool_calls if messages and isinstance(messages[-1], AIMessage) else []
 
 
+def _without_calls(state: Any, withheld: set[str | None]) -> Any:
+    """`state` as if its last message had not made these calls: a worker would carry out each one."""
+    *earlier, asked = history(state)
+    calls = [call for call in _routed_calls(state) if call["id"] not in withheld]
+    content = asked.content
+    if isinstance(content, list):  # some providers' blocks repeat the calls
+        content = [
+            b for b in content if isinstance(b, str) or b.get("call_id", b.get("id", 0)) not in withheld
+        ]
+    messages = [*earlier, asked.model_copy(update={"tool_calls": calls, "content": content})]
+    if isinstance(state, Mapping):
+        return {**state, "messages": messages}
+    state = copy(state)
+    state.messages = messages
+    return state
+
+
+def _rejoining(output: Output, request: str | None, withheld: set[str | None]) -> Output:
+    """The history keeps the whole request, and the gate's answers come straight after it."""
+
+    def reordered(messages: list[Any]) -> list[Any]:
+        kept = [message for message in messages if not request or getattr(message, "id", None) != request]
+        return sorted(kept, key=lambda message: getattr(message, "tool_call_id", 0) not in withheld)
+
+    return [part if part.graph else with_messages(part, reordered) for part in parts(output)]
+
+
 def _answering_all(output: Output, attempt: Attempt, payload: Any) -> Output:
     """The worker would have answered every call that led to it, so its stand-in does."""
     asked = _routed_calls(payload)
@@ -102,12 +152,6 @@ def _answering_all(output: Output, attempt: Attempt, payload: Any) -> Output:
     open_ids = [call["id"] for call in asked if call["id"] not in answered]
     copies = [answer.model_copy(update={"tool_call_id": each, "id": None}) for each in open_ids]
     return with_update(output, {}, copies)
-
-
-def _fields(value: Any) -> Mapping[str, Any]:
-    if isinstance(value, Mapping | BaseModel):
-        return dict(value)
-    return asdict(value) if is_dataclass(value) and not isinstance(value, type) else {"input": value}
 
 
 def _as_commands(returned: Any) -> Output:

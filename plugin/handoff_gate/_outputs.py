@@ -2,13 +2,14 @@
 
 import json
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import fields, is_dataclass, replace
 from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolCall, ToolMessage, convert_to_messages
 from langgraph.types import Command, Overwrite, Send
+from pydantic import BaseModel
 
-from handoff_gate._record import KEY, merge
+from handoff_gate._record import KEY, absorb
 
 Output = Any
 """LangGraph's own types say `ToolMessage | Command`, and it also passes lists of them."""
@@ -21,7 +22,18 @@ def parts(output: Output) -> list[Any]:
 def update_of(part: Any) -> Mapping[str, Any]:
     if isinstance(part, BaseMessage):
         return {"messages": [part]}
-    return part.update if isinstance(part.update, Mapping) else {}
+    if isinstance(part.update, Mapping):
+        return part.update
+    return {key: value for key, value in (fields_of(part.update) or {}).items() if value is not None}
+
+
+def fields_of(value: Any) -> Mapping[str, Any] | None:
+    """The keys of a state or an update, which LangGraph also takes as a model or a dataclass."""
+    if isinstance(value, Mapping | BaseModel):
+        return dict(value)
+    return (
+        {field.name: getattr(value, field.name) for field in fields(value)} if is_dataclass(value) else None
+    )
 
 
 def messages_in(output: Output) -> list[BaseMessage]:
@@ -64,10 +76,13 @@ def with_answer(output: Output, call: ToolCall, change: Callable[[ToolMessage], 
         return [with_answer(part, call, change) for part in output]
     if isinstance(output, BaseMessage):
         return change(output) if isinstance(output, ToolMessage) and _answers(output, call) else output
-    if not isinstance(messages := update_of(output).get("messages"), list):
-        return output
-    changed = [change(message) if _answers(message, call) else message for message in messages]
-    return replace(output, update={**output.update, "messages": changed})
+    return with_messages(output, lambda messages: [change(m) if _answers(m, call) else m for m in messages])
+
+
+def with_messages(command: Command[Any], change: Callable[[list[Any]], list[Any]]) -> Command[Any]:
+    if not isinstance(update := command.update, Mapping) or not isinstance(update.get("messages"), list):
+        return command
+    return replace(command, update={**update, "messages": change(update["messages"])})
 
 
 def with_update(output: Output, update: Mapping[str, Any], messages: Sequence[BaseMessage] = ()) -> Output:
@@ -82,7 +97,7 @@ def with_update(output: Output, update: Mapping[str, Any], messages: Sequence[Ba
         return command if command.graph else with_update([command], update, messages)
     joined = {**own, **update}
     if KEY in update and "version" in own.get(KEY, ()):  # a subgraph's copy, which may hold more
-        joined[KEY] = {**update[KEY], **merge(update[KEY], own[KEY])}
+        joined[KEY] = {**update[KEY], **absorb(update[KEY], own[KEY])}
     if messages:
         joined["messages"] = [*own.get("messages", []), *messages]
     if command.graph == Command.PARENT:
@@ -97,6 +112,17 @@ def as_json(value: object) -> str:
         return json.dumps(value, ensure_ascii=False, default=str)
     except (TypeError, ValueError):  # keys that are not text, or a cycle
         return str(value)
+
+
+def canonical(key: object) -> object:
+    """Equal keys, spelt one way. Models write 20 and 20.0 for one amount, and arguments in any order."""
+    if isinstance(key, Mapping):
+        return {str(name): canonical(key[name]) for name in sorted(key, key=str)}
+    if isinstance(key, list | tuple):
+        return [canonical(item) for item in key]
+    if isinstance(key, set | frozenset):
+        return sorted(str(canonical(item)) for item in key)
+    return int(key) if isinstance(key, float) and key.is_integer() else key
 
 
 def _answers(message: object, call: ToolCall) -> bool:

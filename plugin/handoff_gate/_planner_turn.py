@@ -19,7 +19,7 @@ from handoff_gate._mode import Mode
 from handoff_gate._outputs import as_json
 from handoff_gate._record import KEY, Entry, Record, attempt_key
 from handoff_gate._results import judge
-from handoff_gate._runs import History, agent_run
+from handoff_gate._runs import History, agent_run, opening
 from handoff_gate._state import LIVE, as_update
 
 
@@ -74,10 +74,10 @@ def _catch_up(jobs: Jobs, record: Record, messages: History) -> list[tuple[ToolC
     """
     asked, unanswered = last_request(messages)
     later = messages[len(asked) :]
-    if not later or not isinstance(later[-1], ToolMessage):
+    answers = {message.tool_call_id: message for message in later if isinstance(message, ToolMessage)}
+    if not answers or opening(later) is not None:
         return []
     step, calls = asked[-1].id or "", getattr(asked[-1], "tool_calls", [])
-    answers = {message.tool_call_id: message for message in later if isinstance(message, ToolMessage)}
     missed = [call for call in calls if attempt_key(step, call["id"]) not in record.attempts]
     twins: list[tuple[ToolCall, Entry, BaseMessage]] = []
     for each in sorted(jobs.assign(record, missed), key=lambda each: each.call in unanswered):

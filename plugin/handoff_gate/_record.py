@@ -108,3 +108,9 @@ def merge(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, Any]:
             attempts[key] = entry
     gated = sorted({*old["gated"], *new["gated"]})
     return {**old, "gated": gated, "attempts": attempts, "writes": {**new["writes"], **old["writes"]}}
+
+
+def absorb(record: Mapping[str, Any], copy: Mapping[str, Any]) -> dict[str, Any]:
+    """Joins a subgraph's copy to a run in progress. It may have taken its input for the start of the next."""
+    check_version(copy)
+    return merge(record, {**copy, "number": min(record["number"], copy["number"])})

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage, convert_to_messages
 from langchain_core.runnables import RunnableConfig
 from langgraph.runtime import ExecutionInfo, get_runtime
 
@@ -17,7 +17,17 @@ History = Sequence[BaseMessage]
 
 def history(state: Any) -> History:
     messages = state.get("messages") if isinstance(state, Mapping) else getattr(state, "messages", None)
-    return [message for message in messages or () if isinstance(message, BaseMessage)]
+    if not isinstance(messages, list | tuple):
+        return []
+    return [m for each in messages for m in ((each,) if isinstance(each, BaseMessage) else _converted(each))]
+
+
+def _converted(item: Any) -> History:
+    """A reducer other than `add_messages` leaves tuples and dicts as they came."""
+    try:
+        return convert_to_messages([item])
+    except (ValueError, TypeError, KeyError, NotImplementedError):
+        return []
 
 
 def execution() -> ExecutionInfo:
@@ -32,7 +42,7 @@ def begin_run(state: Any) -> Record:
     if record and live:  # a companion has begun it
         return record
     messages = history(state)
-    fresh = _next_run(record, messages, _opening(messages))
+    fresh = _next_run(record, messages, opening(messages))
     if fresh.turn is None:
         return fresh
     if record and record.turn == fresh.turn:
@@ -52,7 +62,7 @@ def agent_run(state: Any) -> Record:
         return record
     # A turn entered with `Command(goto=...)` passes no start hook.
     messages = history(state)
-    place = _opening(messages)
+    place = opening(messages)
     if record and not (place and messages[place].id != record.turn and _is_final(messages[place - 1])):
         return record
     return _next_run(record, messages, place)
@@ -63,14 +73,20 @@ def graph_run(state: Any, messages: History, config: RunnableConfig, workers: Co
     record, live = read_record(state, config)
     if record and live:
         return record
-    place = _opening(messages, workers)
+    attempts = record.attempts.values() if record else ()
+    place = opening(messages, {*workers, *(entry.tool for entry in attempts)})
+    if place is None:
+        return record or _next_run(None, messages, None)
+    # A reducer that only appends gives a message no id, and never moves it.
+    name, nameless = messages[place].id, f"#{place}"
     if record:
-        if place is None or messages[place].id == record.turn:
+        if record.turn and (record.turn == name or (not name and record.turn.endswith(nameless))):
             return record
-        steps = {entry.step for entry in record.attempts.values()}
+        steps = {entry.step for entry in attempts}
         if any(message.id in steps for message in messages[place:]):  # a summary, put before the run's work
             return record
-    return _next_run(record, messages, place)
+    fresh = _next_run(record, messages, place)
+    return replace(fresh, turn=name or fresh.id + nameless)
 
 
 def stamped(message: ToolMessage, record: Record, only: str | None = None) -> ToolMessage:
@@ -92,15 +108,15 @@ def _stamp_on(message: BaseMessage, turn: str) -> dict[str, Any] | None:
     return {**stamp, "attempts": attempts}
 
 
-def _next_run(last: Record | None, messages: History, opening: int | None) -> Record:
+def _next_run(last: Record | None, messages: History, place: int | None) -> Record:
     return Record(
         number=last.number + 1 if last else 1,
         id=execution().checkpoint_id,
-        turn=None if opening is None else messages[opening].id,
+        turn=None if place is None else messages[place].id,
     )
 
 
-def _opening(messages: History, workers: Collection[str] = ()) -> int | None:
+def opening(messages: History, workers: Collection[str] = ()) -> int | None:
     """The place of the user's newest message. LangChain marks those that it writes with `lc_source`."""
     for place in reversed(range(len(messages))):
         message = messages[place]

@@ -12,7 +12,7 @@ from langgraph.managed import RemainingSteps
 
 from handoff_gate._errors import GateError
 from handoff_gate._langgraph import read_state
-from handoff_gate._record import KEY, Record, merge
+from handoff_gate._record import KEY, Record, absorb, merge
 
 Stored = dict[str, Any]
 
@@ -49,11 +49,15 @@ class RecordChannel(BaseChannel[Stored, Stored, Stored]):
         return True
 
     def update(self, values: Sequence[Stored]) -> bool:
+        if not values:
+            return False
         before = self.stored
         for value in values:
-            if record := {key: item for key, item in value.items() if key not in (LIVE, _FROM_GUARD)}:
-                self.stored = merge(self.stored, record)
-                self.live |= _FROM_GUARD in value
+            if _FROM_GUARD in value:
+                self.stored, self.live = merge(self.stored, _unmarked(value)), True
+        for value in values:  # the graph's input, or what a subgraph hands back
+            if _FROM_GUARD not in value and (record := _unmarked(value)):
+                self.stored = (absorb if self.live else merge)(self.stored, record)
         return self.stored is not before
 
     def checkpoint(self) -> Stored:
@@ -93,6 +97,10 @@ def read_record(state: Any, config: RunnableConfig) -> tuple[Record | None, bool
     if len(stored) == 1:
         return None, False
     return Record.load(stored), stored[LIVE]
+
+
+def _unmarked(value: Stored) -> Stored:
+    return {key: item for key, item in value.items() if key not in (LIVE, _FROM_GUARD)}
 
 
 def as_update(record: Record) -> dict[str, Any]:

@@ -10,6 +10,9 @@ TWIN_FAILED = (
     "Not started: an earlier call in the same message was for the same job, and it did not succeed. "
     "Read its answer before you try again."
 )
+ONE_AT_A_TIME = (
+    "Not started: this worker takes one job at a time. Send this call again, in a message of its own."
+)
 OUTCOME_UNKNOWN = (
     "Not started: an earlier worker for this job stopped without a result, so its outcome is unknown and "
     "the work may have been done. Do not try again. Tell the user, who should check before repeating it."
@@ -59,8 +62,10 @@ def rejected(result: Content) -> Content:
     )
 
 
-def no_job(error: Exception) -> str:
-    return f"Not started: the arguments do not say which job this is ({error!r}). Correct them and try again."
+def no_key(what: str, error: Exception) -> str:
+    return (
+        f"Not started: the arguments do not say which {what} this is ({error!r}). Correct them and try again."
+    )
 
 
 def cap_reached(limit: int) -> str:

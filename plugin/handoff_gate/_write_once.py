@@ -11,13 +11,14 @@ from langchain_core.messages import AIMessage, ToolCall, ToolMessage
 from handoff_gate import _wording
 from handoff_gate._attempt import Host, last_request, reply
 from handoff_gate._errors import GateError, require_functions
+from handoff_gate._events import log
 from handoff_gate._guard import Guard, ToolHandler
 from handoff_gate._journal import Journal, current_journal
 from handoff_gate._mode import Mode
-from handoff_gate._outputs import Output, answer_in
+from handoff_gate._outputs import Output, answer_in, canonical
 from handoff_gate._record import attempt_key
 from handoff_gate._results import judge
-from handoff_gate._runs import History, history
+from handoff_gate._runs import History, history, opening
 
 _UNKNOWN = {"unknown": True}
 
@@ -30,6 +31,7 @@ class WriteOnce(Guard):
     Args:
         tools: The worker's tools that change something.
         key: What makes two calls of a tool the same write. By default, all their arguments.
+            If it raises, the call is refused.
 
     Example:
         ```python
@@ -53,7 +55,10 @@ class WriteOnce(Guard):
                 f"WriteOnce on {call['name']!r} ran outside a HandoffGate, which gives it the run. "
                 "Launch this worker from a gated tool or from gate.node()."
             )
-        own, slot = self._slot(journal, call, history(request.state))
+        if isinstance(write := self._identity(call), Exception):  # a guess at the key could pay twice
+            log.warning("key= failed on a call of %s", call["name"], exc_info=write)
+            return reply(call, "invalid_call", _wording.no_key("write", write))
+        own, slot = self._slot(journal, call, write, history(request.state))
         output = None
         try:
             if slot not in journal.done:
@@ -67,12 +72,12 @@ class WriteOnce(Guard):
             return reply(call, "outcome_unknown", _wording.WRITE_UNKNOWN)
         return reply(call, "duplicate", _wording.already_written(journal.done[slot]["content"]))
 
-    def _slot(self, journal: Journal, call: ToolCall, messages: History) -> tuple[str, str]:
+    def _slot(self, journal: Journal, call: ToolCall, write: str, messages: History) -> tuple[str, str]:
         """The call's key, and the slot that it writes."""
-        write = self._identity(call)
+        # A worker that keeps its history between launches still shows an earlier worker's writes.
         made = [
             key
-            for key, earlier, answer in _answered_calls(messages)
+            for key, earlier, answer in _answered_calls(messages[opening(messages) :])
             if earlier["name"] == call["name"]
             and answer.id not in journal.known
             and self._identity(earlier) == write
@@ -84,12 +89,12 @@ class WriteOnce(Guard):
         siblings = {attempt_key(step, each["id"]) for each in calls} - {own}
         return own, journal.take_slot(write, own, made, siblings)
 
-    def _identity(self, call: ToolCall) -> str:
+    def _identity(self, call: ToolCall) -> str | Exception:
         try:
             key = self._key(call) if self._key else call["args"]
-        except (LookupError, TypeError):  # malformed arguments, which the tool will turn away itself
-            key = call["args"]
-        text = json.dumps(_canonical(key), sort_keys=True, default=str)
+        except Exception as error:
+            return error
+        text = json.dumps(canonical(key), default=str)
         return f"{call['name']}:{hashlib.sha256(text.encode()).hexdigest()[:32]}"
 
 
@@ -112,17 +117,6 @@ async def _write(
             claim.status = "done"
             claim.value = journal.done[slot] = {"call": key, "content": answer.content}
         return output
-
-
-def _canonical(value: object) -> object:
-    """Models write 20 and 20.0 for the same amount."""
-    if isinstance(value, dict):
-        return {str(key): _canonical(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_canonical(item) for item in value]
-    if isinstance(value, set | frozenset):
-        return sorted(map(str, value))
-    return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
 def _answered_calls(messages: History) -> Iterator[tuple[str, ToolCall, ToolMessage]]:

@@ -1,5 +1,7 @@
 import asyncio
+import operator
 from concurrent.futures import ThreadPoolExecutor
+from typing import Annotated
 
 import pytest
 from langchain.agents.middleware import SummarizationMiddleware, before_model
@@ -8,7 +10,7 @@ from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.graph.message import REMOVE_ALL_MESSAGES
 from langgraph.types import Command, interrupt
 
-from handoff_gate import HandoffGate
+from handoff_gate import GateState, HandoffGate
 from tests.plugin.kit import (
     agent,
     answers,
@@ -117,6 +119,20 @@ def test_the_next_turn_starts_open_when_the_caller_keeps_the_state(run, build, b
     state = run(app)
     run(app, {**state, "messages": [*state["messages"], HumanMessage("Again.")]})
     assert len(bank.paid) == 2
+
+
+@pytest.mark.parametrize("request_", [("user", "Pay."), {"role": "user", "content": "Pay."}])
+def test_turns_are_told_apart_under_a_reducer_that_gives_no_ids(run, bank, request_):
+    class State(GateState):
+        messages: Annotated[list, operator.add]
+
+    model = each_turn(launch(), call("wait"), launch())
+    tools = [bank.launch, both_ways(lambda: interrupt("ok?"), "wait")]
+    app = graph(model, tools, HandoffGate("launch"), state_schema=State)
+    for turn in (1, 2):
+        run(app, {"messages": [request_]})
+        assert f"receipt {turn}" in answers(run(app, Command(resume="yes")))[-1].text
+        assert len(bank.paid) == turn
 
 
 def test_a_turn_entered_by_goto_starts_open(run, build, bank):

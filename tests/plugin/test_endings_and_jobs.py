@@ -1,7 +1,18 @@
 import pytest
 
-from handoff_gate import HandoffGate
-from tests.plugin.kit import agent, answers, ask, call, check_history, each_turn, forever, launch, says
+from handoff_gate import HandoffGate, WorkerCap
+from tests.plugin.kit import (
+    agent,
+    answers,
+    ask,
+    both_ways,
+    call,
+    check_history,
+    each_turn,
+    forever,
+    launch,
+    says,
+)
 
 FAILED = '{"status": "failed"}'
 
@@ -69,6 +80,38 @@ def test_each_job_has_its_own_gate(run, build, bank, events):
     assert sorted((event.job, event.kind) for event in events) == [
         (job, kind) for job in ("research", "write") for kind in ("launch", "return")
     ]
+
+
+def test_a_planner_that_repeats_each_job_gets_to_the_last_and_is_stopped_there(run, bank):
+    model = says(*(launch(name) for name in "AABBCCDDDDDD"))
+    result = run(agent(model, [bank.launch], HandoffGate("launch", job=by_first_word)))
+    assert bank.paid == list("ABCD")
+    assert (result["messages"][-1].text, len(model.prompts)) == ("receipt 4", 7 + 3)
+
+
+@pytest.mark.parametrize("key", [dict, lambda args: (args["to"], args["amount"]), lambda a: set(a.values())])
+def test_equal_keys_are_one_job_however_they_are_spelt(bank, key):
+    worker = both_ways(lambda to, amount: bank.work(to), "launch")
+    model = says(
+        call("launch", to="Ann", amount=20),
+        call("launch", amount=20.0, to="Ann"),
+        call("launch", to="Ann", amount=20.5),
+    )
+    agent(model, [worker], HandoffGate("launch", job=lambda c: key(c["args"])), checkpointer=False).invoke(
+        ask()
+    )
+    assert bank.paid == ["Ann", "Ann"]
+
+
+@pytest.mark.parametrize(("limit", "paid"), [(1, ["A"]), (9, ["A", "B"])])
+def test_jobs_whose_calls_share_one_id_each_run_once(run, build, bank, monkeypatch, limit, paid):
+    monkeypatch.setattr("tests.plugin.kit.check_history", lambda _: None)  # this provider is not strict
+    model = says([{**launch(name), "id": ""} for name in "AB"], launch("A"), launch("B"))
+    guards = HandoffGate("launch", job=by_first_word), WorkerCap("launch", limit=limit)
+    result = run(build(model, [bank.launch], *guards))
+    assert sorted(bank.paid) == paid
+    assert [answer.text.startswith("receipt") for answer in answers(result)].count(True) == len(paid)
+    assert '{"goal": "A"}' in answers(result)[2].text
 
 
 def test_arguments_that_name_no_job_are_refused_and_the_rest_go_on(run, build, bank, events):

@@ -3,8 +3,8 @@ import threading
 
 import pytest
 from langchain.agents import create_agent
-from langchain.agents.middleware import after_agent, wrap_tool_call
-from langchain_core.messages import ToolMessage
+from langchain.agents.middleware import after_agent, before_model, wrap_tool_call
+from langchain_core.messages import SystemMessage, ToolMessage
 from langchain_core.tools import ToolException, tool
 from langgraph.types import Command, interrupt
 
@@ -58,6 +58,13 @@ def test_an_exception_made_into_a_message_counts_and_leaves_no_call_open(run, ba
     assert events.reasons[-1] == "too_many_failures"
 
 
+def test_such_an_exception_counts_though_a_reminder_follows_it(run, bank):
+    bank.outcomes = [ConnectionError()] * 4
+    remind = before_model(lambda *_: {"messages": [SystemMessage("Be brief.")]}, name="remind")
+    run(agent(says(*[launch()] * 4), [bank.launch], errors_as_messages(), remind, HandoffGate("launch")))
+    assert bank.started == 3
+
+
 def test_a_tool_node_handles_the_errors_that_it_was_told_to_and_no_others(run, bank):
     bank.outcomes = [ValueError("handled"), KeyError("not handled")]
     model = says([launch(), launch()], [launch(), launch()])
@@ -79,14 +86,10 @@ def test_a_siblings_exception_does_not_run_a_finished_worker_again(run, build, b
             raise errors.pop()
         return "ok"
 
-    @tool("launch")
-    def worker(goal: str):
-        """Pays."""
-        receipt = bank.work(goal)
-        has_paid.set()
-        return receipt
-
-    app = build(says([launch(), call("flaky")]), [worker, flaky], HandoffGate("launch"))
+    gate = HandoffGate("launch", on_event=lambda _: has_paid.set())
+    app = build(
+        says([launch(), call("flaky")]), [tool("launch", description="Pays.")(bank.work), flaky], gate
+    )
     with pytest.raises(ConnectionError):
         run(app)
     assert "receipt 1" in [answer.text for answer in answers(run(app, None))]
@@ -150,6 +153,36 @@ async def test_a_thread_that_outlives_its_timeout_is_not_run_again(bank, events)
     assert bank.paid == ["pay Alice"]
     assert "receipt 1" in answers(result)[-1].text
     assert events.reasons == ["cancelled", "recovered"]
+
+
+@pytest.mark.parametrize("has_ledger", [False, True])
+def test_a_thread_that_outlives_its_event_loop_has_an_unknown_outcome(build, bank, has_ledger, tmp_path):
+    has_started, may_end = threading.Event(), threading.Event()
+
+    @tool("launch")
+    def worker(goal: str):
+        """A synchronous worker, which no cancellation can stop."""
+        has_started.set()
+        may_end.wait(60)
+        return bank.work(goal)
+
+    async def stop_everything():  # as `asyncio.run` does on Ctrl-C or an exception
+        running = asyncio.create_task(app.ainvoke(ask(), thread(), durability="sync"))
+        await asyncio.to_thread(has_started.wait)
+        running.cancel()
+        await asyncio.wait([running])
+        left = asyncio.all_tasks() - {asyncio.current_task()}
+        for task in left:
+            task.cancel()
+        await asyncio.wait(left)
+        may_end.set()
+
+    gate = HandoffGate("launch", ledger=f"sqlite:///{tmp_path}/ledger.db" if has_ledger else None)
+    app = build(says(launch(), launch()), [worker], gate)
+    asyncio.run(stop_everything())
+    result = app.invoke(None, thread())
+    assert bank.paid == ["pay Alice"]
+    assert ["outcome is unknown" in answer.text for answer in answers(result)] == [True, True]
 
 
 def test_a_twin_of_a_failed_call_does_not_run_and_is_told_why(run, build, bank):

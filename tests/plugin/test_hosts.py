@@ -1,6 +1,7 @@
 """Each host, with its real package."""
 
 import operator
+from dataclasses import make_dataclass
 from typing import Annotated, TypedDict
 
 import pytest
@@ -12,13 +13,14 @@ from langchain.agents.middleware import (
     ModelRetryMiddleware,
     ToolCallLimitMiddleware,
 )
-from langchain_core.messages import AIMessage, HumanMessage
+from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import END, START, StateGraph
 from langgraph.types import Command, Send, interrupt
 from langgraph_supervisor import create_handoff_tool, create_supervisor
 from langgraph_swarm import create_handoff_tool as create_swarm_handoff
 from langgraph_swarm import create_swarm
+from pydantic import create_model
 
 from handoff_gate import GateError, GateState, HandoffGate, WorkerCap, WriteOnce, used_tools
 from tests.plugin.kit import (
@@ -29,6 +31,7 @@ from tests.plugin.kit import (
     check_history,
     each_turn,
     forever,
+    graph,
     launch,
     says,
     thread,
@@ -337,3 +340,73 @@ def test_an_agent_as_a_node_writes_once_and_its_report_is_no_new_turn(run, bank)
     while app.get_state(thread()).next:
         run(app, None, interrupt_after=["payer"])
     assert (len(bank.paid), len(model.prompts)) == (1, 4)
+
+
+def test_another_workers_report_is_no_new_turn(run, bank):
+    gate = HandoffGate("payer", "mailer", job=lambda call: call["name"])
+
+    def node(name):
+        return gate.node(lambda _: {"messages": [HumanMessage(bank.work(name), name=name)]}, name=name)
+
+    steps = [("pay", node("payer")), ("mail", node("mailer")), ("again", node("payer"))]
+    app = StateGraph(GateState).add_sequence(steps).add_edge(START, "pay").compile(InMemorySaver())
+    run(app, interrupt_before=["again"])
+    assert "receipt 1" in run(app, None)["messages"][-1].text
+    assert bank.paid == ["payer", "mailer"]
+
+
+@pytest.mark.parametrize("is_gated", [True, False], ids=["as the worker", "beside it"])
+def test_a_subgraph_with_a_gate_and_a_request_of_its_own_does_not_end_the_run(run, bank, is_gated):
+    inner = graph(each_turn(launch("mail")), [bank.launch], HandoffGate("launch"), checkpointer=False)
+    gate = HandoffGate("payer", "mailer", job=lambda call: call["name"])
+
+    def mailer(state):
+        return inner.invoke({**state, "messages": [HumanMessage("Mail her.")]})
+
+    pay = gate.node(lambda _: {"messages": [AIMessage(bank.work("pay"))]}, name="payer")
+    steps = [("pay", pay), ("mail", gate.node(mailer, name="mailer") if is_gated else mailer), ("again", pay)]
+    run(StateGraph(GateState).add_sequence(steps).add_edge(START, "pay").compile())
+    assert bank.paid == ["pay", "mail"]
+
+
+def test_one_tool_call_fanned_out_runs_each_job_once(run, bank):
+    gate = HandoffGate("payer", job=lambda call: call["args"]["to"])
+    node = gate.node(lambda payload: {"receipts": [bank.work(payload["to"])]})
+    result = run(fan_out(node, [{"to": name, "tool_call_id": "one"} for name in "ABA"], rounds=2))
+    assert sorted(bank.paid) == ["A", "B"]
+    assert sorted(result["receipts"]) == ["receipt 1", "receipt 2"]
+
+
+@pytest.mark.parametrize("is_subgraph", [False, True], ids=["function", "subgraph"])
+def test_a_node_on_an_edge_is_shown_one_of_a_messages_calls(run, bank, events, is_subgraph):
+    def worker(state):
+        asked = state["messages"][-1].tool_calls
+        receipts = [ToolMessage(bank.work(c["args"]["goal"]), tool_call_id=c["id"]) for c in asked]
+        return {"messages": [*receipts, AIMessage("All paid.")]}
+
+    if is_subgraph:
+        worker = StateGraph(GateState).add_node(worker).add_edge(START, "worker").compile()
+    gate = HandoffGate("launch", job=lambda call: call["args"]["goal"], on_event=events)
+    model = says([launch(name) for name in "AAB"], launch("B"), [launch("B"), launch("C")], launch("C"))
+    builder = StateGraph(GateState).add_node("launch", gate.node(worker))
+    builder.add_node("plan", lambda state: {"messages": [model.invoke(state["messages"])]})
+    builder.add_edge(START, "plan").add_edge("launch", "plan")
+    builder.add_conditional_edges("plan", lambda state: "launch" if state["messages"][-1].tool_calls else END)
+    result = run(builder.compile())
+
+    assert bank.paid == ["A", "B", "C"]
+    assert events.kinds == {"launch": 3, "return": 2, "refusal": 2}
+    assert len(result["messages"][1].tool_calls) == 3
+    assert sum("Send this call again" in answer.text for answer in answers(result)) == 2
+
+
+@pytest.mark.parametrize("kind", [make_dataclass("Update", ["status"]), create_model("Update", status=str)])
+def test_a_nodes_update_may_be_a_dataclass_or_a_model(bank, kind):
+    class State(GateState):
+        status: str
+
+    bank.outcomes = [None]
+    node = HandoffGate("payer").node(lambda _: kind(status="ok" if bank.work("A") else "failed"))
+    app = StateGraph(State).add_sequence([(name, node) for name in "abc"]).add_edge(START, "a").compile()
+    assert app.invoke({"messages": []})["status"] == "ok"
+    assert (bank.started, bank.paid) == (2, ["A"])

@@ -34,7 +34,7 @@ def paid():
 
 @pytest.fixture
 def worker_for(paid):
-    def build(model, *, down=(), guard=None):
+    def build(model, *, down=(), guard=None, **options):
         down = list(down)
 
         def send(to: str, amount: float, note: str = ""):
@@ -45,7 +45,7 @@ def worker_for(paid):
             return f"receipt {len(paid)}"
 
         tools = [both_ways(send, "pay"), both_ways(lambda: interrupt("ok?"), "confirm")]
-        return delegating_to(create_agent(model, tools, middleware=[guard or WriteOnce("pay")]))
+        return delegating_to(create_agent(model, tools, middleware=[guard or WriteOnce("pay")], **options))
 
     return build
 
@@ -111,6 +111,21 @@ def test_a_key_sees_through_rewording_and_reused_call_ids(run, paid, worker_for)
     worker = worker_for(says(first, FAILED, call("pay"), again), guard=guard)
     run(agent(says(launch(), launch()), [worker], HandoffGate("launch")))
     assert sorted(paid) == ["Ann", "Bob", "Cy"]
+
+
+def test_a_key_that_raises_refuses_the_write(run, paid, worker_for, caplog):
+    steps = says(pay("Ann"))
+    worker = worker_for(steps, guard=WriteOnce("pay", key=lambda call: call["args"]["payee"]))
+    run(agent(says(launch()), [worker], HandoffGate("launch")))
+    assert paid == []
+    assert "KeyError('payee')" in steps.prompts[-1][-1].text
+    assert "key= failed" in caplog.text
+
+
+def test_a_worker_that_keeps_its_history_between_launches_repeats_no_write(run, paid, worker_for):
+    worker = worker_for(says(pay("Ann"), FAILED, pay("Ann"), pay("Bob")), checkpointer=True)
+    run(agent(says(launch(), launch()), [worker], HandoffGate("launch")))
+    assert paid == ["Ann", "Bob"]
 
 
 async def test_a_write_that_was_cut_off_is_not_repeated_and_the_model_is_told(paid):
