@@ -75,6 +75,10 @@ def _explained(problem: Any) -> str:
             return f"schema_version {problem['input']!r} is unknown; upgrade handoff-gate"
         case "literal_error":
             return f"{where} is {problem['input']!r}; use {problem['ctx']['expected']}"
+        case "tuple_type":
+            return f"{where} is not a list; write it in square brackets"
+        case "dict_type" | "model_type":
+            return f"{where} is not a table; write its keys under [{where}]"
         case "string_pattern_mismatch":
             return f"{where} cannot be a name; use up to 64 letters, digits, '_', '.' and '-'"
     return f"{where}: {message}" if where else message

@@ -46,6 +46,12 @@ class ModelSpec(Settings, frozen=True):
             raise ValueError("a key must not be in the file; name its variable with api_key_env")
         return self
 
+    @model_validator(mode="after")
+    def _has_an_address(self) -> Self:
+        if self.base_url and urlsplit(self.base_url).scheme not in ("http", "https"):
+            raise ValueError("base_url is not a web address; start it with http:// or https://")
+        return self
+
 
 class Price(Settings, frozen=True):
     """Dollars for a million tokens."""

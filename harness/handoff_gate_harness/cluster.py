@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import signal
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
@@ -82,12 +83,19 @@ async def _connect(scheduler: str, jobs: int | None, stack: AsyncExitStack) -> A
         client = dask.Client(address, timeout=CONNECT_SECONDS, asynchronous=True, set_as_default=False)
         await stack.enter_async_context(client)
         await client.wait_for_workers(1, timeout=WORKER_WAIT_SECONDS)
+        if scheduler == LOCAL:
+            await client.run(_ignore_ctrl_c)
     except ValueError as error:
         raise InputError(f"--scheduler {scheduler}: {error}; give tcp://host:port, or {LOCAL}.") from None
     except OSError as error:
         cause = Secrets().describe(error)
         raise InfrastructureError(f"No Dask worker can be had at {scheduler} ({cause}); start one.") from None
     return client
+
+
+def _ignore_ctrl_c() -> None:
+    """A terminal sends it to our own workers too. The command stops them, with no traceback from each."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
 
 
 async def _dismiss(client: Any, run_id: str) -> None:

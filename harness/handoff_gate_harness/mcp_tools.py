@@ -23,7 +23,9 @@ START_SECONDS = 120
 @asynccontextmanager
 async def mcp_tools(cohort: Cohort, wanted: bool = True) -> AsyncIterator[list[BaseTool]]:
     async with AsyncExitStack() as sessions:
-        tools = [tool for name in cohort.mcp if wanted for tool in await _connect(cohort, name, sessions)]
+        tools: list[BaseTool] = []
+        for name in cohort.mcp if wanted else ():
+            tools += await sessions.enter_async_context(_connected(cohort, name))
         if repeated := [name for name, count in Counter(tool.name for tool in tools).items() if count > 1]:
             raise InputError(f"Two MCP servers have a tool named '{repeated[0]}'; keep one of them.")
         yield tools
@@ -38,26 +40,32 @@ async def check_mcp_servers(cohort: Cohort) -> None:
         raise first_cause(group) from None
 
 
-async def _connect(cohort: Cohort, name: str, sessions: AsyncExitStack) -> list[BaseTool]:
+@asynccontextmanager
+async def _connected(cohort: Cohort, name: str) -> AsyncIterator[list[BaseTool]]:
     try:
         from langchain_mcp_adapters.sessions import create_session
         from langchain_mcp_adapters.tools import load_mcp_tools
     except ImportError:
         raise InputError("This cohort uses MCP servers; install handoff-gate with its mcp extra.") from None
 
-    connection = _connection(cohort, name)
-    try:
-        session = await sessions.enter_async_context(create_session(connection))
-        async with asyncio.timeout(START_SECONDS):
-            await session.initialize()
-            tools = await load_mcp_tools(
-                session, tool_interceptors=[partial(_blaming_the_server, cohort.retry.timeout)]
-            )
+    connection, tools = _connection(cohort, name), None
+    try:  # around the whole session, since a failed HTTP request shows only as that closes
+        async with create_session(connection) as session:
+            async with asyncio.timeout(START_SECONDS):
+                await session.initialize()
+                tools = await load_mcp_tools(
+                    session, tool_interceptors=[partial(_blaming_the_server, cohort.retry.timeout)]
+                )
+            if not tools:
+                raise InputError(f"MCP server '{name}' lists no tools; mend it, or remove [mcp.{name}].")
+            yield tools
     except Exception as error:
-        raise InfrastructureError(f"MCP server '{name}' did not start: {Secrets().describe(error)}") from None
-    if not tools:
-        raise InputError(f"MCP server '{name}' lists no tools; mend it, or remove [mcp.{name}].")
-    return tools
+        if tools is not None:
+            raise
+        cause = Secrets().describe(error)
+        raise InfrastructureError(
+            f"MCP server '{name}' did not start ({cause}); check [mcp.{name}]."
+        ) from None
 
 
 async def _blaming_the_server(seconds: float, request: Any, handler: Callable[[Any], Awaitable[Any]]) -> Any:

@@ -44,7 +44,7 @@ def first_cause(error: BaseException) -> BaseException:
 def without_keys(value: Any, name: str = "") -> Any:
     """A cohort's settings, less whatever is named like a key and the credentials in any address."""
     if isinstance(value, dict):
-        private = name in ("headers", "env")
+        private = name == "env" or name.endswith("headers")
         return {key: HIDDEN if private else without_keys(item, key) for key, item in value.items()}
     if isinstance(value, list):
         flags = ["", *(item if str(item).startswith("-") else "" for item in value)]  # as in: --api-key KEY

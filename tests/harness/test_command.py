@@ -55,6 +55,7 @@ def test_a_run_shows_progress_and_names_its_page(starter):
         (["starter_6"], "Unknown cohort 'starter_6'"),
         (["--arms", "simple,plam"], "no arm 'plam'"),
         (["--model", "nonsense"], "Unknown model 'nonsense'"),
+        (["--model", "openai:"], "names no model"),
         (["--model", "openai:gpt-4.1"], "set OPENAI_API_KEY"),
         (["--model", "scripted:nonsense"], "nonsense"),
         (["plan_fit_5"], "--model"),

@@ -12,6 +12,7 @@ import pytest
 
 from handoff_gate_evals import report
 from handoff_gate_harness import run
+from tests.support.appworld import wait_until_gone
 from tests.support.command import COMMAND, handoff_gate, heed_ctrl_c
 from tests.support.toy import IMPORTABLE, PLANNERS, SIMPLE, cohort_file, results
 
@@ -141,6 +142,18 @@ def test_a_killed_dask_worker_costs_no_finished_episode(cohort, hold, tmp_path):
     assert process.returncode == 0, said
     assert len(judged(cohort)) == 20
     assert results(out) == undisturbed(cohort)
+
+
+@pytest.mark.full
+def test_ctrl_c_on_a_local_cluster_is_left_to_the_command(cohort, hold, tmp_path):
+    out = tmp_path / "run"
+    with started(cohort, "--out", out, "--scheduler", "local") as process:
+        worker = held_in_mid_run(process, out, hold)
+        worker.send_signal(signal.SIGINT)
+        process.send_signal(signal.SIGINT)
+        said = process.communicate()[1]
+    wait_until_gone([worker])
+    assert (process.returncode, "KeyboardInterrupt" in said) == (130, False), said
 
 
 @pytest.fixture(scope="module")

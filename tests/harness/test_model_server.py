@@ -105,6 +105,12 @@ def test_a_lasting_fault_has_no_verdict_and_runs_again(play):
     assert (record.success, result.unfinished) == (True, None)
 
 
+def test_a_server_that_is_not_there_names_the_fix(tmp_path, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "none")  # conftest points the base URL at a closed port
+    result = run(cohort_file(tmp_path, SIMPLE + QUICK, count=1), model=MODEL, out=tmp_path / "run")
+    assert "Check its base URL" in result.unfinished
+
+
 def test_a_bad_request_is_not_retried(play):
     _, [record], server = play(lambda request: Fault(400))
     assert (record.stop_reason, len(server.requests)) == ("infrastructure_error", 1)

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import socket
 import sys
 from contextlib import asynccontextmanager
 from types import SimpleNamespace
@@ -57,10 +58,12 @@ def test_an_mcp_server_with_no_tools_stops_the_run_before_it_starts(tmp_path):
     assert "'empty' lists no tools" in done.stderr
 
 
-def test_an_mcp_server_that_cannot_start_is_named(tmp_path):
-    cohort = cohort_file(tmp_path, f'{SIMPLE}[mcp.gone]\ncommand = "{tmp_path}/absent"\n')
-    with pytest.raises(InfrastructureError, match="'gone' did not start"):
-        run(cohort, out=tmp_path / "run")
+def test_an_mcp_server_that_cannot_start_or_be_reached_is_named(tmp_path):
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        for where in (f'command = "{tmp_path}/absent"', f'url = "http://127.0.0.1:{deaf.getsockname()[1]}"'):
+            with pytest.raises(InfrastructureError, match="'gone' did not start"):
+                run(cohort_file(tmp_path, f"{SIMPLE}[mcp.gone]\n{where}"), out=tmp_path / "run")
 
 
 def forgiving(model, tools):

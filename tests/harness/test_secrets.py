@@ -18,6 +18,7 @@ def test_a_variable_named_like_a_key_is_hidden(monkeypatch, name):
         {"args": ["serve", f"--token={KEY}"]},
         {"args": ["serve"], "env": {"ANY": KEY}},
         {"args": ["serve"], "headers": {"X-Auth": KEY}},
+        {"args": ["serve"], "options": {"default_headers": {"X-Auth": KEY}}},
         {"args": ["serve"], "url": f"http://me:{KEY}@127.0.0.1/mcp?k={KEY}"},
     ],
 )

@@ -5,7 +5,12 @@ from collections.abc import Callable
 from typing import Any
 
 import httpx
-from langchain_core.exceptions import ContextOverflowError, ModelError, ModelRefusalError
+from langchain_core.exceptions import (
+    ContextOverflowError,
+    ModelConnectionError,
+    ModelError,
+    ModelRefusalError,
+)
 from tenacity import RetryCallState, retry_if_exception, stop_after_attempt, wait_exponential_jitter
 
 from handoff_gate_cohorts.settings import Retry
@@ -55,7 +60,8 @@ def classified(error: Exception, model: str, description: str) -> Exception:
         return EpisodeStopped("agent_error", description)
     if fix := _FIXES.get(_status(error)):
         return InputError(f"Model '{model}': {fix}, then run again with the same --out. ({description})")
-    return InfrastructureError(f"Model '{model}' failed: {description}")
+    hint = " Check its base URL and the network." if isinstance(error, ModelConnectionError) else ""
+    return InfrastructureError(f"Model '{model}' failed: {description}{hint}")
 
 
 def _is_transient(error: BaseException) -> bool:

@@ -13,6 +13,8 @@ from handoff_gate_harness.secrets import Secrets
 
 def open_model(spec: ModelSpec, timeout: float) -> BaseChatModel:
     """Makes no request. The client's own retries are off, so that ours are the only ones."""
+    if spec.name.endswith(":"):
+        raise InputError(f"'{spec.name}' names no model; write provider:model, such as openai:gpt-4.1.")
     options: dict[str, Any] = {"max_retries": 0, "timeout": timeout, **spec.options}
     if spec.base_url:
         options["base_url"] = spec.base_url
