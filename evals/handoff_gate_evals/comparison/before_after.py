@@ -2,10 +2,9 @@
 
 from collections.abc import Sequence
 
-from handoff_gate_evals.comparison.comparison import Comparison
-from handoff_gate_evals.comparison.contrast import contrast, name_winners
+from handoff_gate_evals.comparison.comparison import Comparison, set_against
+from handoff_gate_evals.comparison.contrast import name_winners
 from handoff_gate_evals.comparison.episodes import Json
-from handoff_gate_evals.comparison.fairness import pair_up
 
 BEFORE, AFTER = "before", "after"
 
@@ -14,18 +13,25 @@ def before_after(runs: Sequence[Comparison]) -> Json:
     first, last = runs[0], runs[-1]
     changes = []
     for old, new in _successors(first.source.arms, last.source.arms).items():
-        pairs = pair_up(last.by_arm[new].assign(arm=AFTER), first.by_arm[old].assign(arm=BEFORE))
+        sides = {AFTER: last.by_arm[new].assign(arm=AFTER), BEFORE: first.by_arm[old].assign(arm=BEFORE)}
+        pairs, figures, _ = set_against(sides, AFTER, BEFORE)
         was, now = (set(run.arms[arm]["fixes"] or ()) for run, arm in ((first, old), (last, new)))
         differences = {
             "fixes_changed": sorted(was ^ now),
             "mismatches": sorted(set(pairs["mismatch"].dropna())),
         }
-        changes.append({BEFORE: old, AFTER: new} | differences | contrast(pairs, AFTER, BEFORE))
+        changes.append({BEFORE: old, AFTER: new} | differences | figures)
     name_winners(changes)
     return {
         "runs": [{"name": run.source.name, "arms": run.arms, "comparisons": run.contrasts} for run in runs],
         "changes": changes,
     }
+
+
+def unmatched_arms(runs: Sequence[Comparison]) -> list[str]:
+    before, after = runs[0].source.arms, runs[-1].source.arms
+    matched = {arm for pair in _successors(before, after).items() for arm in pair}
+    return [arm for arm in (*before, *after) if arm not in matched]
 
 
 def _successors(before: list[str], after: list[str]) -> dict[str, str]:

@@ -11,6 +11,7 @@ Cell = str | float
 Readings = dict[str, float]
 """What a cell means under each decimal mark with which it means anything."""
 
+NOT_WHOLE = "is not a whole number; give one row for each episode, not an average"
 _MISSING = frozenset({"", "-", "--", "\N{EN DASH}", "\N{EM DASH}", "?", "\\n", "<na>", "#n/a", "n/a", "n.a."})
 _MISSING |= {"na", "nan", "null", "none", "nil", "unknown"}
 _YES = "true t yes y 1 1.0 1,0 1.00 1,00 pass passed success correct ✓ ✔ ✅ wahr vrai verdadero vero waar"
@@ -61,7 +62,7 @@ def readings(cell: Cell, column: str, *, whole: bool) -> Readings:
     if not (found := {mark: value for mark, value in found.items() if isfinite(value) and value <= most}):
         raise BadCell(f"is over {most:,.0f}; correct it")
     if whole and not (found := {mark: value for mark, value in found.items() if value.is_integer()}):
-        raise BadCell("is not a whole number; give one row for each episode, not an average")
+        raise BadCell(NOT_WHOLE)
     return found
 
 

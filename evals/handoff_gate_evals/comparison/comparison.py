@@ -19,6 +19,8 @@ from handoff_gate_evals.record import FLOOR_ARM
 class Comparison:
     source: Source
     baseline: str | None
+    baseline_is_guess: bool
+    """Nothing but the order of a scorecard's rows made it the baseline."""
     episodes: pd.DataFrame
     by_arm: dict[str, pd.DataFrame]
     pairs: pd.DataFrame
@@ -33,7 +35,9 @@ class Comparison:
         return [arm for arm in (*self.source.arms, FLOOR_ARM) if arm in self.arms]
 
 
-def compare(source: Source, baseline: str | None) -> Comparison:
+def compare(source: Source, wanted_baseline: str | None) -> Comparison:
+    named = source.named_baseline(wanted_baseline)
+    baseline = named or next(iter(source.arms), None)
     episodes = checked(classified(source.episodes))
     groups = {str(arm): group for arm, group in episodes.groupby("arm", sort=False)}
     added = sorted(groups.keys() - {*source.arms, FLOOR_ARM})
@@ -42,19 +46,16 @@ def compare(source: Source, baseline: str | None) -> Comparison:
     tables, contrasts, findings = [], [], [episode_findings(episodes)]
     for arm in source.arms:
         if baseline and arm != baseline:
-            tables.append(pairs := pair_up(by_arm[arm], by_arm[baseline]))
-            contrasts.append(contrast(pairs, arm, baseline))
-            findings += _pair_findings(pairs)
-            all_paired = len(pairs) == len(by_arm[arm]) == len(by_arm[baseline])
-            for missing in () if all_paired else _missing(by_arm, arm, baseline):
-                findings.append(missing)
-                reasons = missing[PAIR].assign(reason=missing["arm"] + ": no episode")
-                contrasts[-1]["excluded"] += reasons.to_dict("records")
+            pairs, figures, missing = set_against(by_arm, arm, baseline)
+            tables.append(pairs)
+            contrasts.append(figures)
+            findings += [*_pair_findings(pairs), *missing]
     name_winners(contrasts)
     found = pd.concat([part[FINDING_COLUMNS].astype(object) for part in findings], ignore_index=True)
     return Comparison(
         source=source,
         baseline=baseline,
+        baseline_is_guess=source.is_scorecard and not named,
         episodes=episodes,
         by_arm=by_arm,
         pairs=pd.concat(tables or [pair_up(episodes[:0], episodes[:0])], ignore_index=True),
@@ -63,6 +64,21 @@ def compare(source: Source, baseline: str | None) -> Comparison:
         contrasts=contrasts,
         ablation=ablation(by_arm, source.arms, source.ablation_of) if source.ablation_of else None,
     )
+
+
+def set_against(
+    by_arm: dict[str, pd.DataFrame], arm: str, baseline: str
+) -> tuple[pd.DataFrame, Json, list[pd.DataFrame]]:
+    """The pairs, their contrast, and findings for the episodes that have no partner."""
+    pairs = pair_up(by_arm[arm], by_arm[baseline])
+    figures = contrast(pairs, arm, baseline)
+    all_paired = len(pairs) == len(by_arm[arm]) == len(by_arm[baseline])
+    missing = [] if all_paired else list(_missing(by_arm, arm, baseline))
+    for each in missing:
+        reasons = each[PAIR].assign(reason=each["arm"] + ": no episode").to_dict("records")
+        figures["excluded"] += reasons
+        figures["unjudged"] += reasons
+    return pairs, figures, missing
 
 
 def _pair_findings(pairs: pd.DataFrame) -> Iterator[pd.DataFrame]:

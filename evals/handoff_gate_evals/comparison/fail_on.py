@@ -75,8 +75,11 @@ def _losses(
     for each in run.contrasts:
         if each["winner"] == each["baseline"] and each["arm"] in arms:
             yield f"{each['arm']} lost to {each['baseline']}"
-        elif each["winner"] == each["arm"] and baseline_too and each["baseline"] in arms:
-            yield f"{each['baseline']} lost to {each['arm']}"
+        elif each["winner"] == each["arm"] and each["baseline"] in arms:
+            if baseline_too:
+                yield f"{each['baseline']} lost to {each['arm']}"
+            elif run.baseline_is_guess:
+                yield f"{each['baseline']} lost to {each['arm']} (if it is the baseline, name it: --baseline)"
     for change in before_after["changes"] if before_after else ():
         if change["winner"] == change["baseline"] and change["after"] in arms:
             yield f"{change['after']} passes fewer tasks than before"

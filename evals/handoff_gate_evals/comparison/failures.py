@@ -93,7 +93,8 @@ def _is_impossible(e: pd.DataFrame) -> "pd.Series[bool]":
     score, tests = e["pass_percentage"], e["num_tests"]
     nearest = 100 * (score * tests / 100).round() / tests
     rounding = np.where(score % 1 == 0, 0.5, 0.05) + 1e-9
-    return ((score == 100) & (e["success"] != 1)) | ((score - nearest).abs() > rounding)
+    unearned = (score == 100) & (e["success"] != 1) & bool(e["success"].count())
+    return unearned | ((score - nearest).abs() > rounding)
 
 
 def _impossible(score: float, tests: float) -> str:

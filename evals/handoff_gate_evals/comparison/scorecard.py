@@ -15,7 +15,7 @@ import pandas as pd
 from handoff_gate_evals.comparison import cells
 from handoff_gate_evals.comparison.cells import BadCell, Cell
 from handoff_gate_evals.comparison.episodes import AMOUNTS, COUNTS, DERIVED, FLAGS, KEY, TEXTS, from_columns
-from handoff_gate_evals.display import listed, one_line
+from handoff_gate_evals.display import counted, listed, one_line
 from handoff_gate_evals.errors import InputError
 from handoff_gate_evals.record import FLOOR_ARM, SCHEMA_VERSION
 from handoff_gate_evals.text_files import HEADER_SEARCH_LINES, open_text, read_delimited
@@ -31,6 +31,8 @@ _PADDING = (
     " \t\r\n\0\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{IDEOGRAPHIC SPACE}\N{ZERO WIDTH SPACE}\ufeff"
 )
 _REMARKS = ("#", "//", "```")
+_MODES = {mode: mode for mode in ("single", "planner", "orchestrator", "floor")}
+_MODES |= {"simple": "single", "single_agent": "single", "plan": "planner"}
 _SUMMARIES = ("total", "totals", "grand_total", "average", "mean", "overall")
 
 
@@ -62,7 +64,7 @@ class _Sheet:
 
 
 def read_scorecard(path: Path) -> tuple[pd.DataFrame, list[str]]:
-    """The episodes, and the names of the columns that were not read."""
+    """The episodes, and notes on what was not read."""
     sheet = _read_sheet(path)
     if not sheet.rows:
         raise InputError(f"{path} has no episodes; add one row for each task and arm.")
@@ -70,8 +72,11 @@ def read_scorecard(path: Path) -> tuple[pd.DataFrame, list[str]]:
         unread = f" (not understood: {one_line(listed(sheet.ignored))})" * bool(sheet.ignored)
         raise InputError(f"{path} has nothing to compare{unread}; add a column such as success or tokens.")
     columns: dict[str, list[Any]] = {name: _names(sheet, name) for name in ("task", "arm")}
-    if _word(last := columns["task"][-1]) in _SUMMARIES:
-        raise sheet.error(-1, "task", f"'{last}' looks like a summary; remove the row, or rename the task")
+    for end in (0, -1):
+        if _word(task := columns["task"][end]) in _SUMMARIES:
+            raise sheet.error(
+                end, "task", f"'{task}' looks like a summary; remove the row, or rename the task"
+            )
     for name, meanings in _meanings(sheet).items():
         columns[name] = list(map(meanings.get, sheet.columns[name]))
     if (version := max(filter(None, columns.get("schema_version", ())), default=0)) > SCHEMA_VERSION:
@@ -80,12 +85,23 @@ def read_scorecard(path: Path) -> tuple[pd.DataFrame, list[str]]:
     spellings = {arm: FLOOR_ARM for arm in map(str.casefold, set(columns["arm"])) if _word(arm) == FLOOR_ARM}
     columns["arm"] = _one_spelling(columns["arm"], spellings)
     episodes = from_columns(columns, len(sheet.rows))
+    episodes["tokens"] = episodes["tokens"].fillna(episodes["input_tokens"] + episodes["output_tokens"])
+    notes = [f"Columns not read: {one_line(listed(sheet.ignored, 6))}."] * bool(sheet.ignored)
+    if (unpriced := _unpriced(episodes)).any():
+        episodes["cost"] = episodes["cost"].mask(unpriced)
+        notes.append(f"A cost of 0 beside tokens is taken as unknown, in {counted(sum(unpriced), 'row')}.")
     # Ids that differ only in letter case are one task, unless an arm has a row for each.
     merged = episodes.assign(task=pd.Series(_one_spelling(columns["task"], {}), dtype=object))
     if not merged.duplicated(KEY).any():
-        return merged, sheet.ignored
+        return merged, notes
     _reject_duplicates(episodes, sheet)
-    return episodes, sheet.ignored
+    return episodes, notes
+
+
+def _unpriced(episodes: pd.DataFrame) -> "pd.Series[bool]":
+    """An arm that always costs nothing may run on a local model. One that sometimes does has a hole."""
+    arm, cost = episodes["arm"], episodes["cost"]
+    return (cost == 0) & (episodes["tokens"] > 0) & arm.isin(arm[cost > 0].unique())
 
 
 def _read_sheet(path: Path) -> _Sheet:
@@ -207,10 +223,10 @@ def _meanings(sheet: _Sheet) -> Mapping[str, Mapping[Cell, Any]]:
     for name in sheet.columns:
         if name in FLAGS:
             meanings[name] = sheet.distinct(name, cells.flag)
+        elif name == "mode":
+            meanings[name] = sheet.distinct(name, lambda cell: _MODES.get(_word(cell)))
         elif name in _TEXTS:
-            meanings[name] = sheet.distinct(
-                name, _word if name in ("stop_reason", "mode", "split") else _text
-            )
+            meanings[name] = sheet.distinct(name, _word if name in ("stop_reason", "split") else _text)
     if "pass_percentage" in meanings:
         meanings["pass_percentage"] = _as_percentages(sheet, meanings)
     return meanings
@@ -230,7 +246,19 @@ def _numbers(sheet: _Sheet) -> dict[str, dict[Cell, float]]:
 
     found = {name: read(name) for name in sheet.columns if name in (*AMOUNTS, *_WHOLE)}
     file_mark = cells.decimal_mark(each for column in found.values() for each in column.values())
+    amounts_mark = cells.decimal_mark(each for name in AMOUNTS for each in found.get(name, {}).values())
+    for name in [name for name in found if name in _WHOLE]:
+        _reject_fractions(sheet, name, found[name], "." if amounts_mark == "." else None)
     return {name: choose(name) for name in found}
+
+
+def _reject_fractions(sheet: _Sheet, name: str, found: dict[Cell, cells.Readings], mark: str | None) -> None:
+    """A count of `12.333` is 12,333, unless a `9.0` beside it, or `mark`, shows it to be an average."""
+    marked = {cell: cells.readings(cell, name, whole=False) for cell, each in found.items() if len(each) == 1}
+    mark = cells.decimal_mark(marked.values()) or mark
+    for cell, readings in marked.items():
+        if mark in readings.keys() - found[cell].keys():
+            raise sheet.error(sheet.columns[name].index(cell), name, f"'{cell}' {cells.NOT_WHOLE}")
 
 
 def _as_percentages(sheet: _Sheet, meanings: Mapping[str, Mapping[Cell, float]]) -> Mapping[Cell, float]:

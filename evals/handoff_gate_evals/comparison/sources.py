@@ -10,7 +10,7 @@ import pandas as pd
 from handoff_gate_evals.comparison.episodes import KEY, RECORD_FIELDS, from_records
 from handoff_gate_evals.comparison.scorecard import read_scorecard
 from handoff_gate_evals.delegation.study import STUDY_FILE
-from handoff_gate_evals.display import counted, listed, one_line
+from handoff_gate_evals.display import counted, one_line
 from handoff_gate_evals.errors import InputError
 from handoff_gate_evals.record import FLOOR_ARM, EpisodeRecord
 from handoff_gate_evals.run_folder import MANIFEST, iter_fields, iter_records, read_manifest
@@ -39,9 +39,9 @@ class Source:
     """All the records of a delegation study. No other run's are kept."""
     is_scorecard: bool = False
 
-    def choose_baseline(self, wanted: str | None) -> str | None:
+    def named_baseline(self, wanted: str | None) -> str | None:
         by_name = {arm.casefold(): arm for arm in self.arms}
-        choices = (wanted, self.baseline, *USUAL_BASELINES, *self.arms)
+        choices = (wanted, self.baseline, *USUAL_BASELINES)
         found = (name if name in self.arms else by_name.get(name.casefold()) for name in choices if name)
         return next(filter(None, found), None)
 
@@ -49,7 +49,8 @@ class Source:
 def read_sources(paths: Sequence[Path]) -> list[Source]:
     if not paths:
         raise InputError("Nothing to report on; name a run folder or a scorecard.")
-    return [_read(path) for path in paths]
+    sources = [_read(path) for path in paths]
+    return sources if len(sources) == 1 else _spelled_alike(sources)
 
 
 def combined(sources: list[Source]) -> list[Source]:
@@ -81,6 +82,20 @@ def distinctly_named(sources: Sequence[Source]) -> list[Source]:
     return [replace(source, name=name) for source, name in zip(sources, names, strict=True)]
 
 
+def _spelled_alike(sources: list[Source]) -> list[Source]:
+    """Letter case tells no names apart within a scorecard, and so none between it and another source."""
+    for column in ("task", "arm"):
+        spellings: dict[str, str] = {}
+        for place, source in sorted(enumerate(sources), key=lambda each: each[1].is_scorecard):
+            names = source.episodes[column].unique()
+            new = {name: spellings.setdefault(name.casefold(), name) for name in names}
+            if source.is_scorecard and len(set(new.values())) == len(new):
+                episodes = source.episodes.assign(**{column: source.episodes[column].map(new).astype(object)})
+                arms = [new[arm] for arm in source.arms] if column == "arm" else source.arms
+                sources[place] = replace(source, episodes=episodes, arms=arms)
+    return sources
+
+
 def _read(path: Path) -> Source:
     try:
         is_folder = path.is_dir()
@@ -96,13 +111,13 @@ def _read(path: Path) -> Source:
 
 
 def _scorecard(path: Path) -> Source:
-    episodes, ignored = read_scorecard(path)
+    episodes, notes = read_scorecard(path)
     return Source(
         name=path.stem,
         path=path,
         episodes=episodes.assign(folder=None, stored_task=None),
         arms=[arm for arm in episodes["arm"].unique() if arm != FLOOR_ARM],
-        notes=[f"Columns not read: {one_line(listed(ignored, 6))}."] if ignored else [],
+        notes=notes,
         is_scorecard=True,
     )
 

@@ -1,6 +1,6 @@
 """The sentences that open a report: who won, what it cost, and what was left out."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from handoff_gate_evals.comparison.comparison import Comparison
@@ -41,7 +41,10 @@ def _result(run: Comparison) -> list[str]:
         if winner := each["winner"]:
             beaten.setdefault(winner, []).append(each["baseline" if winner == each["arm"] else "arm"])
     if beaten:
-        return [" ".join(f"{winner} beats {listed(losers)}." for winner, losers in beaten.items())]
+        result = " ".join(f"{winner} beats {listed(losers)}." for winner, losers in beaten.items())
+        return [result, *_missing_verdicts(run, beaten)]
+    if any(direction(each["success"]) for each in run.contrasts):
+        return ["No winner.", "There is a gap, but it is not significant without the unfair pairs."]
     if not (tasks := max(each["success"]["tasks"] for each in run.contrasts)):
         return ["No winner.", "Only the judge's verdicts rank arms, and no pair has both."]
     why = too_few_tasks(tasks, len(run.contrasts))
@@ -55,6 +58,17 @@ def _result(run: Comparison) -> list[str]:
             f" Showing a gap of {100 * ASSUMED_GAP:.0f} points would take about {_about(max(level))} tasks."
         )
     return ["No winner.", why]
+
+
+def _missing_verdicts(run: Comparison, winners: Iterable[str]) -> Iterator[str]:
+    """An arm that times out where it would have failed looks better than it is."""
+    for winner in winners:
+        episodes, judged = run.arms[winner]["episodes"], run.arms[winner]["judged"]
+        if judged < episodes:
+            yield (
+                f"That leaves out {episodes - judged:,} of {counted(episodes, 'episode')} of {winner}, "
+                "which have no verdict and may have failed."
+            )
 
 
 def _about(count: int) -> str:
@@ -91,7 +105,9 @@ def interval(bounds: Sequence[float] | None, scale: float = 1, digits: int = 2, 
 
 def _contrast(each: Json) -> Iterator[str]:
     if not each["pairs"]:
-        yield "They have no task in common."
+        sides = {(row["task"], row["reason"]) for row in each["excluded"]}
+        is_shared = len({task for task, _ in sides}) < len(sides)
+        yield "They share tasks, but no repeat number." if is_shared else "They have no task in common."
         return
     yield from filter(None, (" ".join(part(each)) for part in (_success, _spending, _left_out)))
 
@@ -140,8 +156,10 @@ def _spending(each: Json) -> Iterator[str]:
     elif each["token_ratio_with_excluded"]:
         yield "No pair is left for a token ratio."
     if cost["of_means"] is not None:
-        reach = f" (95% interval {interval(cost['interval'])})" if cost["interval"] else ""
-        yield f"In dollars, {each['arm']} cost {times(cost['of_means'])} as much{reach}."
+        about = [counted(cost["pairs"], "pair")] * (cost["pairs"] != tokens["pairs"])
+        about += [f"95% interval {interval(cost['interval'])}"] * bool(cost["interval"])
+        aside = f" ({', '.join(about)})" * bool(about)
+        yield f"In dollars, {each['arm']} cost {times(cost['of_means'])} as much{aside}."
 
 
 def _left_out(each: Json) -> Iterator[str]:

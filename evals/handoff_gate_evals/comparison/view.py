@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from handoff_gate_evals.comparison import verdict
-from handoff_gate_evals.comparison.before_after import before_after
+from handoff_gate_evals.comparison.before_after import before_after, unmatched_arms
 from handoff_gate_evals.comparison.comparison import Comparison, compare
 from handoff_gate_evals.comparison.episodes import Json, known
 from handoff_gate_evals.comparison.sources import Source, combined, distinctly_named, read_sources
@@ -33,7 +33,7 @@ def view_of(paths: Sequence[Path], baseline: str | None) -> View:
     given = read_sources(paths)
     sources = distinctly_named(combined(given))
     _require_arm(baseline, sources[-1])
-    runs = [compare(source, source.choose_baseline(baseline)) for source in sources]
+    runs = [compare(source, baseline) for source in sources]
     run, changes = runs[-1], before_after(runs) if len(runs) > 1 else None
     studies = [(s.path, s.study_records) for s in given if s.study_records is not None]
     delegation = delegation_section(studies) if studies else _without_pool(run)
@@ -42,6 +42,8 @@ def view_of(paths: Sequence[Path], baseline: str | None) -> View:
         arms += f" and {added} more for the ablation"
     tasks, episodes = run.episodes["task"].nunique(), len(run.episodes)
     notes = [note for source in sources for note in source.notes]
+    if changes and (alone := unmatched_arms(runs)):
+        notes.append(f"Not in both runs, so not tested before against after: {one_line(listed(alone, 6))}.")
     return View(
         inputs={(s.path if s.is_scorecard else s.path / MANIFEST).resolve() for s in given},
         title=" → ".join(source.name for source in sources),

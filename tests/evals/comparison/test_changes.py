@@ -36,6 +36,24 @@ def test_one_arm_can_be_compared_with_its_own_past(tmp_path):
     assert result.check("significant_loss")[0].passed is False
 
 
+def test_an_arm_is_followed_through_a_change_of_letter_case(tmp_path):
+    before = outcomes(tmp_path / "a.csv", single="1" * 8, plan="1" * 8)
+    result = report(before, outcomes(tmp_path / "b.csv", Single="0" * 8, PLAN="0" * 8))
+    assert result.verdict[0].startswith("No winner. single got worse. plan got worse.")
+
+
+def test_arms_and_tasks_that_only_one_run_has_are_named(tmp_path):
+    before = outcomes(tmp_path / "a.csv", single="111", old="111", older="111")
+    result = report(before, outcomes(tmp_path / "b.csv", single="11", new="11"))
+    assert result.summary["notes"] == [
+        "Not in both runs, so not tested before against after: old, older and new."
+    ]
+    (change,) = result.summary["before_after"]["changes"]
+    gone = [{"task": "t2", "repeat": 0, "reason": "after: no episode"}]
+    assert change["excluded"] == change["unjudged"] == gone
+    assert "neither a loss nor a tie: t2." in result.verdict[-1]
+
+
 def played(task, arm, fixes):
     """A world in which the gate and the cap each stop a duplicate, and one fix does harm."""
     duplicates = int(not {"gate", "worker_cap"} & set(fixes))

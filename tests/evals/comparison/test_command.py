@@ -73,6 +73,14 @@ def test_each_check_fails_on_its_own_fault_alone(tmp_path, check, changes):
     assert [each.passed for each in result.check([f"{check}:plan", f"{check}:gated"])] == [False, True]
 
 
+def test_the_order_of_the_rows_cannot_hide_a_loss(tmp_path):
+    path = outcomes(tmp_path / "s.csv", candidate="0" * 8, production="1" * 8)
+    (check,) = report(path).check("significant_loss")
+    assert check.passed is False
+    assert "candidate lost to production" in check.message
+    assert report(path, baseline="candidate").check("significant_loss")[0].passed is True
+
+
 def test_the_baseline_answers_for_its_own_unfairness(tmp_path):
     result = report(write_run(tmp_path, [single(questions=1), planner()]))
     assert [each.passed for each in result.check("unfair_pair,unfair_pair:simple")] == [False, False]

@@ -12,7 +12,7 @@ from handoff_gate_evals.timeline import MAX_STEPS, timeline
 from handoff_gate_evals.trace import Observation, Trace
 from handoff_gate_evals.trace_file import dump_trace
 from tests.support.browser import overflows, unfold
-from tests.support.episodes import floor, planner, single, write_run
+from tests.support.episodes import floor, outcomes, planner, single, write_run
 
 MARKUP = '"><img src=x onerror=alert(1)></details><script>alert(2)</script>{{ 7 * 7 }}'
 
@@ -176,3 +176,11 @@ def test_in_chromium_it_follows_the_colour_scheme_and_fits_the_screen(open_page,
     background, ink = (sum(map(int, re.findall(r"\d+", colour))) for colour in colours)
     assert (background - ink) * (1 if scheme == "light" else -1) > 500
     assert not overflows(page)
+
+
+@pytest.mark.full
+def test_in_chromium_tables_side_by_side_hide_no_column(open_page, page_file, tmp_path):
+    report(outcomes(tmp_path / "s.csv", simple="1" * 12, plan="0" * 12)).write_html(tmp_path / "s.html")
+    for path in (page_file, tmp_path / "s.html"):
+        hidden = "all => all.filter(each => each.scrollWidth > each.clientWidth).map(each => each.innerText)"
+        assert open_page(path, "light", 1200).locator(".cards .scroll").evaluate_all(hidden) == []

@@ -118,6 +118,13 @@ def test_however_it_was_saved_it_reads_like_the_clean_file(save, how):
         (CLEAN.replace("110581", "110,581"), "row 2: 8 cells under 7 columns"),
         (CLEAN.replace("t2,plan", "t2,"), "row 5, column arm: it is blank"),
         (CLEAN + "Mean,plan,,,1450,,\n", "row 6, column task: 'Mean' looks like a summary"),
+        (
+            CLEAN.replace("reason\n", "reason\nTOTAL,plan,,,1450,,\n"),
+            "row 2, column task: 'TOTAL' looks like",
+        ),
+        ("task,arm,iterations\na,x,12.333\na,y,9.0\n", "row 2, column iterations: '12.333' is not a whole"),
+        ("task;arm;iterations\na;x;9,0\na;y;12,333\n", "row 3, column iterations: '12,333' is not a whole"),
+        ("task,arm,iterations,cost\na,x,7.667,0.01\na,y,9,1\n", "row 2, column iterations: .* not a whole"),
         (CLEAN.replace("cost", "Tokens"), "columns 5 and 6 are both tokens"),
         ("task;arm;cost\na;x;1,234\na;y;2\n", "row 2, column cost: '1,234' could be 1.234 or 1234"),
         ("task;arm;tokens\na;x;5\na;y;2.000\n", "row 3, column tokens: '2.000' could be 2 or 2000"),
@@ -145,6 +152,41 @@ def test_what_cannot_be_read_is_placed_and_explained(save, text, message):
 
 def test_a_misspelt_column_is_not_dropped_in_silence(save):
     assert report(save(CLEAN.replace("tokens", "tokns"))).summary["notes"] == ["Columns not read: tokns."]
+
+
+def test_tokens_are_added_up_where_only_their_parts_are_given(save):
+    text = "task,arm,tokens,input_tokens,output_tokens\na,x,,90,10\na,y,500,400,50\nb,x,,90,\n"
+    assert report(save(text)).episodes["tokens"].fillna(-1).tolist() == [100, 500, -1]
+
+
+def test_a_cost_of_zero_is_unknown_in_an_arm_that_has_prices(save):
+    rows = ["a,simple,100,2", "a,plan,100,2", "b,simple,100,2", "b,plan,100,0", "a,local,9,0", "b,local,9,0"]
+    result = report(save("\n".join(["task,arm,tokens,cost", *rows])))
+    assert [each["cost_ratio"]["of_means"] for each in result.summary["comparisons"]] == [1, 0]
+    assert result.summary["notes"] == ["A cost of 0 beside tokens is taken as unknown, in 1 row."]
+    assert "plan cost 1.00\xd7 as much (1 pair)." in result.verdict[1]
+
+
+@pytest.mark.parametrize("mode", ["Plan", "planner", "hierarchical"])
+def test_a_planner_with_no_worker_is_unfair_whatever_its_mode_is_called(save, mode):
+    rows = ["a,x,single,0", "b,x,single,0", f"a,y,{mode},1", f"b,y,{mode},0"]
+    findings = report(save("\n".join(["task,arm,mode,workers", *rows]))).findings
+    assert findings.query("kind == 'unfair_pair'")["task"].tolist() == ["b"]
+
+
+def test_a_full_score_is_possible_where_no_row_has_a_verdict(save):
+    findings = report(save("task,arm,pass_percentage\na,x,100\na,y,50\n")).findings
+    assert "impossible_score" not in set(findings["kind"])
+
+
+def test_files_need_not_agree_on_letter_case(save):
+    one, other = save("task,arm,tokens\nT1,x,30\n", "1.csv"), save("task,arm,tokens\nt1,y,20\n", "2.csv")
+    assert report(one, other).summary["comparisons"][0]["pairs"] == 1
+
+
+def test_repeats_that_are_numbered_differently_are_named_as_the_cause(save):
+    assert "no repeat number" in report(save("task,arm,epoch,success\na,x,0,1\na,y,1,1\n")).verdict[1]
+    assert "no task in common" in report(save("task,arm,success\na,x,1\nb,y,1\n")).verdict[1]
 
 
 def test_ids_that_differ_only_in_case_stay_apart_when_an_arm_has_both(save):

@@ -183,3 +183,19 @@ def test_other_splits_get_no_note(tmp_path):
 def test_a_baseline_must_be_an_arm_that_acts(tmp_path, name):
     with pytest.raises(InputError, match="choose from simple and plan"):
         report(outcomes(tmp_path / "s.csv", simple="1", plan="0", do_nothing="0"), baseline=name)
+
+
+def test_a_winner_that_lacks_verdicts_is_not_named_without_saying_so(tmp_path):
+    result = report(outcomes(tmp_path / "s.csv", single="0" * 7 + "1" * 13, plan="1" * 7 + "?" * 13))
+    assert result.verdict[0] == (
+        "plan beats single. "
+        "That leaves out 13 of 20 episodes of plan, which have no verdict and may have failed."
+    )
+
+
+def test_a_gap_that_rests_on_unfair_pairs_is_called_that(tmp_path):
+    records = [single(f"t{n}") for n in range(8)]
+    records += [planner(f"t{n}", success=False, questions=int(n > 1)) for n in range(8)]
+    assert report(write_run(tmp_path, records)).verdict[0] == (
+        "No winner. There is a gap, but it is not significant without the unfair pairs."
+    )
