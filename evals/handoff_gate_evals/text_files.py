@@ -87,11 +87,12 @@ class Delimited:
 
 
 def read_delimited(
-    lines: Iterable[str], path: Path, is_header: Callable[[list[str]], bool]
+    lines: Iterable[str], path: Path, is_header: Callable[[list[str]], bool], *, is_export: bool = False
 ) -> Delimited | None:
     """Find the header and its delimiter below any title. None when the first lines hold no header.
 
     Blank rows and repeats of the header are skipped. `is_header` gets a line's cells, stripped.
+    A person may leave out a row's last cells; an export that ends in such a row was cut short.
     """
     lines = iter(lines)
     csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_CHARS))
@@ -102,7 +103,7 @@ def read_delimited(
             except csv.Error:
                 continue
             if is_header(header):
-                return Delimited(header, delimiter, _rows(lines, path, header, delimiter, number))
+                return Delimited(header, delimiter, _rows(lines, path, header, delimiter, number, is_export))
     return None
 
 
@@ -111,11 +112,13 @@ def _names(cells: list[str]) -> list[str]:
 
 
 def _rows(
-    lines: Iterator[str], path: Path, header: list[str], delimiter: str, number: int
+    lines: Iterator[str], path: Path, header: list[str], delimiter: str, number: int, is_export: bool
 ) -> Iterator[tuple[int, list[str]]]:
-    width = len(header)
+    width, line = len(header), ""
     try:
-        for cells in csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True):
+        for cells in csv.reader(
+            (line := each for each in lines), delimiter=delimiter, skipinitialspace=True, strict=True
+        ):
             number += 1
             if not any(map(_filled, cells)) or (cells[0].endswith(header[0]) and _names(cells) == header):
                 continue
@@ -125,6 +128,8 @@ def _rows(
                         f"{path}, row {number}: {len(cells)} cells under {width} columns; "
                         f"put quotes around any value that holds {delimiter!r}."
                     )
+                if is_export and len(cells) < width and not line.endswith(("\r", "\n")):
+                    raise InputError(f"{path}, row {number}: the file is cut short here; export it again.")
                 cells = list(islice(chain(cells, [""] * width), width))
             yield number, cells
     except csv.Error as error:

@@ -8,9 +8,10 @@ from handoff_gate_evals.analysis.copies import find_copies
 from handoff_gate_evals.analysis.generations import Generation
 from handoff_gate_evals.analysis.messages import offered_tools
 from handoff_gate_evals.analysis.repeats import mark_repeats
-from handoff_gate_evals.analysis.spawns import HANDOFF_PREFIX, Spawn, find_spawns, is_spawn_tool
+from handoff_gate_evals.analysis.spawns import Spawn, find_spawns, is_spawn_tool
 from handoff_gate_evals.analysis.tree import Node, Tree
 from handoff_gate_evals.analysis.usage import read_tokens
+from handoff_gate_evals.analysis.workers import HANDOFF_PREFIX
 from handoff_gate_evals.trace import Trace
 
 
@@ -26,6 +27,8 @@ class Analysis:
     generations: list[Generation]
     calls: list[ToolCall]
     spawns: list[Spawn]
+    paused: list[Spawn]
+    """Attempts that wait for a human. They count in the trace that resumes them."""
     sees_requests: bool
     """False when the trace leaves out model outputs that may hold spawn attempts."""
     sees_repeats: bool
@@ -56,6 +59,7 @@ class Analysis:
             generations=[],
             calls=[],
             spawns=[],
+            paused=[],
             sees_requests=True,
             sees_repeats=True,
         )
@@ -69,11 +73,12 @@ def analyse(trace: Trace, spawn_tools: Collection[str] = ()) -> Analysis:
     nodes = [node for node in tree.nodes if node not in copied]
     generations = [Generation.of(node) for node in nodes if node.observation.type == "GENERATION"]
     calls = find_calls(nodes, generations)
-    spawns = find_spawns(tree, nodes, calls, spawn_tools)
-    _assign_roles(tree, generations, spawns, spawn_tools)
-    for spawn in spawns:
+    asked = find_spawns(tree, nodes, calls, spawn_tools)
+    _assign_roles(tree, generations, asked, spawn_tools)
+    for spawn in asked:
         spawn.succeeded = _succeeded(spawn)
-    certain = not spawns or mark_repeats(spawns, generations)
+    certain = not asked or mark_repeats(asked, generations)
+    spawns = [spawn for spawn in asked if spawn.outcome != "paused"]
     return Analysis(
         trace=trace,
         tree=tree,
@@ -82,6 +87,7 @@ def analyse(trace: Trace, spawn_tools: Collection[str] = ()) -> Analysis:
         generations=generations,
         calls=calls,
         spawns=spawns,
+        paused=[spawn for spawn in asked if spawn.outcome == "paused"],
         sees_requests=_sees_requests(nodes, generations, spawns),
         sees_repeats=certain and all(spawn.outcome != "unknown" for spawn in spawns),
     )
@@ -100,6 +106,10 @@ def _assign_roles(
     if spawns or any(is_spawn_tool(name, spawn_tools) for name in offered):
         for generation in top:
             generation.role = "planner"
+    for spawn in spawns:
+        if spawn.outcome == "paused" and spawn.call.span:
+            for node in filter(by_node.__contains__, tree.under(spawn.call.span)):
+                by_node[node].role = "worker"
 
 
 def _succeeded(spawn: Spawn) -> bool | None:

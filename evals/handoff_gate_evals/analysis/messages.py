@@ -123,6 +123,20 @@ def latest_answers(value: Any) -> Iterator[tuple[str, Answer]]:
             return
 
 
+def earlier_calls(prompt: Any) -> Iterator[tuple[Request, Answer]]:
+    """The calls that were made and answered since the user last spoke, the newest first."""
+    answers: dict[str | None, Answer] = {}
+    for message in newest_first(prompt):
+        if identity := call_id(message.get("tool_call_id")):
+            answers[identity] = _answer(message)
+        elif role(message) == "user":
+            return
+        else:
+            yield from (
+                (each, answers[each.id]) for each in reversed(requests(message)) if each.id in answers
+            )
+
+
 def tool_answer(output: Any) -> Answer:
     """A tool span's output is the bare result, a tool message, or a Command that holds one."""
     if isinstance(output, dict):

@@ -5,10 +5,8 @@ from itertools import islice
 
 from handoff_gate_evals.analysis import messages
 from handoff_gate_evals.analysis.generations import Generation
-from handoff_gate_evals.analysis.spawns import Spawn
+from handoff_gate_evals.analysis.spawns import Spawn, spawns_before
 from handoff_gate_evals.analysis.tree import Node
-
-_WORKER_ARGS = ("subagent_type", "agent_type", "agent_name", "agent", "subagent", "worker", "assignee")
 
 
 def mark_repeats(spawns: list[Spawn], generations: list[Generation]) -> bool:
@@ -20,9 +18,10 @@ def mark_repeats(spawns: list[Spawn], generations: list[Generation]) -> bool:
     turns = _turns(generations)
     first: dict[Hashable, Spawn] = {}
     certain = True
-    for spawn in spawns:
+    opening = next((each for each in generations if each.role == "planner"), None)
+    for spawn in [*(spawns_before(opening, spawns) if opening else ()), *spawns]:
         turn = turns.get(spawn.call.generation, 0)
-        job = (spawn.caller, _run(spawn.node), turn, spawn.call.name, _kind(spawn))
+        job = (spawn.caller, _run(spawn.node), turn, spawn.call.name, spawn.kind)
         if earlier := first.get(job):
             # The gate returns only a success, so its return also vouches for the result.
             if earlier.succeeded or spawn.outcome == "gate_return":
@@ -39,14 +38,6 @@ def mark_repeats(spawns: list[Spawn], generations: list[Generation]) -> bool:
     for generation, attempts in asked.items():
         generation.wasted = all(s.repeats and s.repeats.call.generation is not generation for s in attempts)
     return certain
-
-
-def _kind(spawn: Spawn) -> Hashable:
-    args = spawn.call.args if isinstance(spawn.call.args, dict) else {}
-    if spawn.is_peer:  # a second opinion, or another subtask, is new work
-        return messages.as_text([args.get("name"), args.get("subtask")] if "subtask" in args else args)
-    job = spawn.gate_says("job")
-    return messages.as_text(job or next((args[key] for key in _WORKER_ARGS if key in args), None))
 
 
 def _run(node: Node) -> Node | None:
@@ -70,6 +61,8 @@ def _turns(generations: list[Generation]) -> dict[Generation | None, int]:
 
 def _starts_turn(generation: Generation, before: Generation) -> bool:
     """The user speaks after a reply. A reminder that follows a tool's result starts nothing."""
+    if not generation.calls and not generation.is_blind:  # it may be a guardrail's, with a prompt of its own
+        return False
     replied = not before.calls and not before.is_blind and before.observation.level != "ERROR"
     roles = [
         messages.role(message) for message in islice(messages.newest_first(generation.observation.input), 2)

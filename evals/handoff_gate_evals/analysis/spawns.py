@@ -1,34 +1,34 @@
 """Spawn attempts, and what came of each."""
 
 import re
-from bisect import bisect_left, bisect_right
 from collections import defaultdict, deque
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import dataclass, field
-from itertools import islice
 from typing import Literal
 
 from handoff_gate_evals.analysis.calls import ToolCall
 from handoff_gate_evals.analysis.generations import Generation
-from handoff_gate_evals.analysis.messages import as_text, call_id, decoded
+from handoff_gate_evals.analysis.messages import as_text, decoded, earlier_calls
 from handoff_gate_evals.analysis.tree import Node, Tree
+from handoff_gate_evals.analysis.workers import HANDOFF_PREFIX, WorkerFinder, agent_name
 
-Outcome = Literal["worker", "gate_return", "refusal", "unknown"]
+Outcome = Literal["worker", "gate_return", "refusal", "unknown", "paused"]
 
 PEER_TOOL = "call_model"
-HANDOFF_PREFIX = "transfer_to_"
 KNOWN_TOOLS = frozenset({"create_agent", "task", PEER_TOOL})
 GATE_EVENTS: dict[str, Outcome] = {
     "handoff_gate.launch": "worker",
     "handoff_gate.return": "gate_return",
     "handoff_gate.refusal": "refusal",
 }
-_MOST_BESIDE = 200  # spans that start while a tool runs; it keeps the search linear
+_WORKER_ARGS = ("subagent_type", "agent_type", "agent_name", "agent", "subagent", "worker", "assignee")
 _OVER_TOOL_NAMES = re.compile(
     r"tools?[_ ](\S+ )?(is |are )?(unavailable|not (available|registered|found))"
     r"|(unknown|unregistered|unavailable) tools?",
     re.IGNORECASE,
 )
+# What a handoff tool returns in LangGraph's libraries, as a bare Command, and in OpenAI's Agents SDK.
+_HANDED_OFF = re.compile(r'Successfully transferred to |"goto"|"assistant"')
 _TURNED_AWAY = re.compile(
     r"We cannot invoke subagent |Tool call limit |No tool named '|Error: \S+ is not a valid tool"
     r"|Error invoking tool |\d+ validation errors? for |User rejected the tool call|You are a subagent and "
@@ -66,6 +66,16 @@ class Spawn:
         return _says(self.event, key) if self.event else None
 
     @property
+    def kind(self) -> str:
+        """The kind of worker that was asked for, where the tool has several."""
+        args = self.call.args if isinstance(self.call.args, dict) else {}
+        if self.is_peer:  # a second opinion, or another subtask, is new work
+            return as_text([args.get("name"), args.get("subtask")] if "subtask" in args else args)
+        return as_text(
+            self.gate_says("job") or next((args[key] for key in _WORKER_ARGS if key in args), None)
+        )
+
+    @property
     def is_peer(self) -> bool:
         return self.call.name == PEER_TOOL
 
@@ -88,7 +98,13 @@ class Spawn:
         result = self.call.result
         if isinstance(result, dict) and type(result.get("tool_calls")) is int:
             return bool(result["tool_calls"] == 0)  # its own count, which leaves out searching for tools
-        return bool(self.generations) and not any(each.calls or each.is_blind for each in self.generations)
+        if not self.generations or any(each.calls or each.is_blind for each in self.generations):
+            return False
+        return not any(map(_holds_tool, self.roots))  # its request may be masked, or come before a pause
+
+
+def _holds_tool(node: Node) -> bool:
+    return any(child.observation.type == "TOOL" or _holds_tool(child) for child in node.children)
 
 
 def is_spawn_tool(name: str, spawn_tools: Collection[str]) -> bool:
@@ -108,7 +124,8 @@ def find_spawns(
     _join_events(spawns, events)
 
     traced = {call.name for call in calls if call.span}
-    elsewhere = _Elsewhere(tree, nodes, spawns)
+    last_turn = next((node.index for node in reversed(nodes) if node.observation.type == "GENERATION"), -1)
+    finder = WorkerFinder(tree, nodes, [spawn.call for spawn in spawns])
     last_pause = max(
         (node.index for node in nodes if node.observation.status_message and _shows_pause(node)), default=-1
     )
@@ -116,54 +133,37 @@ def find_spawns(
     attempts: list[Spawn] = []
     for spawn in spawns:
         spawn.caller = _caller(spawn, owners)
-        if _hands_back(spawn) or (not spawn.event and _is_paused(spawn.call, last_pause)):
+        if _hands_back(spawn):
             continue
         verdict = GATE_EVENTS[spawn.event.observation.name] if spawn.event else None
-        if verdict in (None, "worker"):
-            spawn.roots = _worker_roots(spawn, elsewhere)
+        if not spawn.event and _is_paused(spawn.call, last_pause):
+            verdict = "paused"
+        elif verdict in (None, "worker"):
+            spawn.roots = finder.roots(spawn.call, spawn.event)
+            if spawn.call.name not in named and _only_transfers(spawn, tree):
+                continue
             owners.update(dict.fromkeys(spawn.roots, spawn))
-            verdict = _outcome(spawn, tree, traced)
+            verdict = _outcome(spawn, tree, traced, last_turn)
         spawn.outcome = verdict or "unknown"
         attempts.append(spawn)
+    if not tree.orphans:
+        _mark_own_refusals(attempts)
     return attempts
 
 
-class _Elsewhere:
-    """Finds the workers that are not under their tool's span."""
-
-    def __init__(self, tree: Tree, nodes: list[Node], spawns: list[Spawn]) -> None:
-        self._by_call: dict[str | None, list[Node]] = defaultdict(list)
-        for orphan in tree.orphans:
-            self._by_call[call_id(orphan.observation.metadata.get("lc_tool_call_id"))].append(orphan)
-        self._by_name: dict[str, list[Node]] = defaultdict(list)
-        if any(spawn.call.name.startswith(HANDOFF_PREFIX) for spawn in spawns):
-            for node in nodes:
-                self._by_name[_plain(node.observation.name)].append(node)
-        self._taken: dict[str, Node] = {}
-        self._beside: dict[Node | None, Iterator[Node]] = {}
-
-    def beside(self, event: Node) -> list[Node]:
-        """A gated node has no tool span, and its worker lands beside the gate's."""
-        if event.parent not in self._beside:
-            siblings = event.parent.children if event.parent else []
-            self._beside[event.parent] = (node for node in siblings if node.model_calls and node.children)
-        return list(islice(self._beside[event.parent], 1))
-
-    def orphans_of(self, call: ToolCall) -> list[Node]:
-        """Spans that lost their parent, and still name the call that they ran for."""
-        found = self._by_call.pop(call.id, []) if call.id else []
-        return found if any(node.model_calls for node in found) else []
-
-    def node_after(self, call: ToolCall) -> list[Node]:
-        """A handoff tool only routes; its worker is the next node of that name."""
-        name = _plain(call.name.removeprefix(HANDOFF_PREFIX))
-        named, taken = self._by_name[name], self._taken.get(name)
-        start = max(call.node.index + 1, taken.stop if taken else 0)
-        place = bisect_left(named, start, key=lambda node: node.index)
-        if call.failed or place == len(named):
-            return []
-        self._taken[name] = named[place]
-        return [named[place]]
+def spawns_before(generation: Generation, spawns: list[Spawn]) -> list[Spawn]:
+    """The successes that the first prompt of a resumed run shows, from the traces before its pause."""
+    names, here = {each.call.name for each in spawns}, {each.call.id for each in spawns}
+    calls = [
+        ToolCall(name, identity, args, generation.node, result=result, is_error=is_error)
+        for (identity, name, args), (result, is_error) in earlier_calls(generation.observation.input)
+        if name in names and identity not in here
+    ]
+    return [
+        Spawn(call, outcome="worker", succeeded=True)
+        for call in reversed(calls)
+        if not call.failed and not _TURNED_AWAY.match(as_text(call.result))
+    ]
 
 
 def _caller(spawn: Spawn, owners: dict[Node, Spawn]) -> Spawn | None:
@@ -211,20 +211,35 @@ def _says(event: Node, key: str) -> str | None:
     return as_text(value) or None
 
 
-def _plain(name: str) -> str:
-    return re.sub(r"\W+", "_", name.strip().lower())
-
-
 def _hands_back(spawn: Spawn) -> bool:
     """A swarm's agent returns control with the same kind of tool that gave it control."""
     if not spawn.call.name.startswith(HANDOFF_PREFIX):
         return False
-    target, caller = _plain(spawn.call.name.removeprefix(HANDOFF_PREFIX)), spawn.caller
+    target, caller = agent_name(spawn.call.name.removeprefix(HANDOFF_PREFIX)), spawn.caller
     while caller:
-        if any(_plain(above.observation.name) == target for above in caller.node.ancestors()):
+        if any(agent_name(above.observation.name) == target for above in caller.node.ancestors()):
             return True
         caller = caller.caller
     return False
+
+
+def _only_transfers(spawn: Spawn, tree: Tree) -> bool:
+    """`transfer_to_savings` moves money: it answered in its own words, and no agent took over."""
+    call = spawn.call
+    if not call.name.startswith(HANDOFF_PREFIX) or spawn.roots or tree.orphans or not call.span:
+        return False
+    answer = as_text(call.span.observation.output)
+    return bool(answer.strip("*")) and not call.failed and not _HANDED_OFF.search(answer)
+
+
+def _mark_own_refusals(spawns: list[Spawn]) -> None:
+    """A tool whose workers show in the trace, and that answered with nothing under it, has its own guard."""
+    empty = [each for each in spawns if each.outcome == "worker" and not each.roots and not each.event]
+    in_sight = {(each.call.name, each.kind) for each in spawns if each.roots} if empty else set()
+    for spawn in empty:
+        call = spawn.call
+        if (call.name, spawn.kind) in in_sight and call.span and not (call.span.children or call.is_error):
+            spawn.outcome = "refusal"
 
 
 def _is_paused(call: ToolCall, last_pause: int) -> bool:
@@ -236,36 +251,7 @@ def _shows_pause(node: Node) -> bool:
     return (node.observation.status_message or "").startswith("(Interrupt(")
 
 
-def _worker_roots(spawn: Spawn, elsewhere: _Elsewhere) -> list[Node]:
-    call, span = spawn.call, spawn.call.span
-    if orphans := elsewhere.orphans_of(call):
-        return [span, *orphans] if span and span not in orphans else orphans
-    if span and span.model_calls:
-        return [span]
-    if call.name.startswith(HANDOFF_PREFIX):
-        return elsewhere.node_after(call)
-    if span and span.parent:  # run in a thread with the tool's config, a worker lands beside the tool
-        siblings, tool = span.parent.children, span.observation
-        first = bisect_left(siblings, tool.start or 0, key=_start)
-        stop = min(bisect_right(siblings, tool.end or tool.start or 0, key=_start), first + _MOST_BESIDE)
-        return [node for node in siblings[first:stop] if node.model_calls and _ran_for(node, call, span)]
-    return elsewhere.beside(spawn.event) if spawn.event and not call.generation else []
-
-
-def _start(node: Node) -> float:
-    return node.observation.start or 0
-
-
-def _ran_for(node: Node, call: ToolCall, span: Node) -> bool:
-    sibling, tool = node.observation, span.observation
-    if sibling.type in ("TOOL", "GENERATION") or node is span:
-        return False
-    if identity := sibling.metadata.get("lc_tool_call_id"):
-        return bool(identity == call.id)
-    return (tool.start or 0) <= (sibling.start or 0) < (sibling.end or 0) <= (tool.end or 0)
-
-
-def _outcome(spawn: Spawn, tree: Tree, traced: set[str]) -> Outcome:
+def _outcome(spawn: Spawn, tree: Tree, traced: set[str], last_turn: int) -> Outcome:
     call = spawn.call
     if spawn.roots or spawn.event:
         return "worker"
@@ -274,8 +260,9 @@ def _outcome(spawn: Spawn, tree: Tree, traced: set[str]) -> Outcome:
         return "refusal"
     if call.span:
         return "worker"  # it ran out of the trace's sight
-    # A missing span proves a block only where this tool leaves spans, or the run broke off, and none is lost.
+    # A missing span proves a block only where none is lost, and this tool leaves spans or the run broke off.
+    went_on = call.result is not None or call.position < last_turn
     broke_off = call.result is None and any(
         node.observation.level == "ERROR" for node in call.node.ancestors()
     )
-    return "refusal" if (call.name in traced or broke_off) and not tree.orphans else "unknown"
+    return "refusal" if ((went_on and call.name in traced) or broke_off) and not tree.orphans else "unknown"

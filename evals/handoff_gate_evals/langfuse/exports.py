@@ -105,7 +105,7 @@ def _line(line: str, path: Path, number: int) -> Any:
 
 
 def _delimited(lines: Iterator[str], path: Path) -> _Batches:
-    table = read_delimited(lines, path, lambda header: layout(tuple(header)).kind != "other")
+    table = read_delimited(lines, path, lambda header: layout(tuple(header)).kind != "other", is_export=True)
     if table:
         for number, cells in table.rows:
             yield number, rows_in(dict(zip(table.header, cells, strict=True)))

@@ -66,7 +66,10 @@ class Counts:
     def _unknown(self) -> tuple[str, ...]:
         has_usage = self.generations > self.generations_without_usage
         is_empty = not self.generations and (self.double_counted or not self.observations)
-        return self.partial if has_usage or is_empty else (*self.partial, "tokens", "tokens_by_role", "cost")
+        if has_usage or is_empty:
+            return self.partial
+        is_blank = not self.generations and not self.spawn_attempts
+        return (*self.partial, "tokens", "tokens_by_role", "cost", *_SPAWN_COUNTS * is_blank)
 
 
 _NUMBERS = [each.name for each in fields(Counts) if each.type in (int, float)]

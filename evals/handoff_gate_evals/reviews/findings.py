@@ -31,7 +31,9 @@ def problems(analysis: Analysis, counts: Counts) -> Iterator[_Problem]:
     yield from _of_spawns(analysis, counts)
     yield from _of_calls(analysis)
     yield from _of_telemetry(analysis, counts)
-    spawned = {node for spawn in analysis.spawns for node in (spawn.call.span, *spawn.roots)}
+    spawned = {
+        node for each in (*analysis.spawns, *analysis.paused) for node in (each.call.span, *each.roots)
+    }
     for call in analysis.calls:
         if call.span and call.span.model_calls and call.span not in spawned:
             name = one_line(call.name, 60)

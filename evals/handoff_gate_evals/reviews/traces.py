@@ -38,6 +38,8 @@ class TraceReview:
     repeat: int | None
     counts: Counts
     findings: list[Problem]
+    is_reworded: bool
+    """A duplicate was asked for in other words, so it may have been another job."""
 
     @property
     def label(self) -> str:
@@ -119,6 +121,9 @@ def _review(analysis: Analysis, episode: EpisodeRecord | None) -> TraceReview:
         tags=trace.tags,
         counts=counts,
         findings=findings,
+        is_reworded=any(
+            each.repeats and each.repeats.call.args != each.call.args for each in analysis.spawns
+        ),
         **place,
     )
 

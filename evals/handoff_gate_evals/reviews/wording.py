@@ -58,6 +58,8 @@ def verdict(totals: Counts, traces: Sequence[TraceReview]) -> list[str]:
         sentences.append(
             f"No duplicate worker shows, but {blind:,} of {counted(totals.traces, 'trace')} cannot tell."
         )
+    elif totals.known("spawn_attempts") is None and not totals.generations:
+        sentences.append("No model call shows, so nothing can be counted. Export every type of observation.")
     elif totals.spawn_attempts:
         sentences.append(f"No worker ran twice, in {counted(totals.traces, 'trace')}.")
     else:
@@ -76,6 +78,10 @@ def verdict(totals: Counts, traces: Sequence[TraceReview]) -> list[str]:
     if totals.wasted_cost:
         floor = "at least " * ("wasted_cost" in totals.partial)
         sentences.append(f"At Langfuse's prices the waste cost {floor}{dollars(totals.wasted_cost)}.")
+    if totals.duplicate_workers and any(trace.is_reworded for trace in traces):
+        sentences.append("The goals are worded differently: if they are different jobs, they are no waste.")
+    if broken := sum(bool(trace.counts.orphaned_spans) for trace in traces):
+        sentences.append(f"Spans are missing from {counted(broken, 'trace')}, so more may have run.")
     return sentences
 
 

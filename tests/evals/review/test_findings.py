@@ -53,9 +53,24 @@ def test_equal_samples_at_one_time_are_not_copies(reviewed):
     assert (result.totals["tokens"], result.totals["double_counted"]) == (300, 0)
 
 
-@pytest.mark.parametrize("name", ["task", "transfer_to_human_agents"])
+@pytest.mark.parametrize("name", ["task", "transfer_to_human_agents", "transfer_to_savings"])
 def test_a_tool_with_a_like_name_is_no_spawn(reviewed, name):
     assert attempts(reviewed(one_call(name, {"title": "Buy milk"}, "done"))) == (0, 0, 0, 0)
+
+
+def test_a_handoff_to_an_agent_that_is_out_of_sight_is_a_spawn(reviewed):
+    assert attempts(reviewed(one_call("transfer_to_bob", {}, "Successfully transferred to bob"))) == (
+        1,
+        1,
+        0,
+        0,
+    )
+
+
+def test_a_trace_that_stops_at_a_request_does_not_show_that_it_was_refused(reviewed):
+    rows = [*one_call("create_agent", {}, "Paid."), turn("g3", "root", ("d", "create_agent", {}), at=6)]
+
+    assert attempts(reviewed(rows)) == (2, None, 0, None)
 
 
 def test_a_peer_is_a_duplicate_only_for_the_same_question(reviewed):

@@ -280,6 +280,7 @@ BAD = {
     "cut json": (json.dumps([row("a"), row("b")])[:-30], "cut short"),
     "cut json lines": (ONE + ONE[:-30], "row 2: the JSON is cut short"),
     "cut csv": (table([row("a"), row("b")], quoting=csv.QUOTE_ALL)[:-9], "row 3: .* cut short"),
+    "csv cut at a cell": (table([row("a"), row("b")]).rpartition(",")[0], "row 3: .* cut short"),
     "cut gzip": (gzip.compress(ONE.encode())[:-12], "cut short"),
     "cut parquet": (b"PAR1" + bytes(50), "Parquet is cut short"),
     "broken json": ('[{"id": oops}]', "not valid"),

@@ -3,9 +3,10 @@
 import pytest
 from deepagents import create_deep_agent
 from langchain.agents import create_agent
-from langchain.agents.middleware import HumanInTheLoopMiddleware, ToolCallLimitMiddleware
+from langchain.agents.middleware import HumanInTheLoopMiddleware, ToolCallLimitMiddleware, before_model
+from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
-from langgraph.types import Command
+from langgraph.types import Command, interrupt
 from langgraph_supervisor import create_supervisor
 from langgraph_swarm import create_handoff_tool, create_swarm
 
@@ -177,6 +178,82 @@ def test_a_call_that_waits_for_approval_counts_once(recorder, reviewed, app):
     assert attempts(reviewed(rows)) == (1, 1, 0, 0)
 
 
+def resumed(recorder, planner, pauses):
+    """A trace for the request, and one for each approval."""
+    resume, thread = Command(resume={"decisions": [{"type": "approve"}]}), {"thread_id": "1"}
+    requests = [None, *[resume] * pauses]
+    return [row for each in requests for row in recorder.record(planner, "sync", each, configurable=thread)]
+
+
+@pytest.mark.parametrize(("failures", "duplicates"), [(0, 2), (1, 1)])
+def test_a_duplicate_is_found_across_the_pauses_of_one_turn(recorder, reviewed, app, failures, duplicates):
+    approval = HumanInTheLoopMiddleware({"create_agent": True})
+    planner = app.planner(*THRICE, middleware=[approval], checkpointer=InMemorySaver(), failures=failures)
+    first_turn = resumed(recorder, planner, 3)
+    result = reviewed(first_turn + resumed(recorder, planner, 1))
+
+    assert len(app.payments) == 4
+    assert (result.totals["traces"], *attempts(result)) == (6, 4, 4, 0, 0)
+    assert result.totals["duplicate_workers"] == duplicates
+    assert_true_tokens(result, app)
+
+
+def test_a_worker_that_pauses_is_still_a_worker_that_called_a_tool(recorder, reviewed, app):
+    @tool
+    def pay(to: str) -> str:
+        """Pay someone, once a human agrees."""
+        return str(interrupt(to))
+
+    worker = create_agent(app.model("worker", [[("pay", {"to": "Alice"})]], WORKER_TOKENS), [pay])
+    result = reviewed(
+        resumed(recorder, app.planner([spawn()], worker=worker, checkpointer=InMemorySaver()), 1)
+    )
+
+    assert attempts(result) == (1, 1, 0, 0)
+    assert_true_tokens(result, app)
+    assert not result.findings
+
+
+def test_a_guardrails_own_model_calls_start_no_new_turn(recorder, reviewed, app):
+    @before_model
+    def guardrail(state, runtime):
+        app.model("guardrail", [], 50).batch(["Is this safe?", "Is this polite?"], {"max_concurrency": 1})
+
+    result = reviewed(recorder.record(app.planner(*THRICE, middleware=[guardrail])))
+
+    assert (result.totals["generations"], result.totals["duplicate_workers"]) == (18, 2)
+
+
+def test_a_tool_with_a_guard_of_its_own_launches_one_worker(recorder, reviewed, app):
+    @tool("create_agent")
+    def once(goal: str) -> str:
+        """Launch a worker."""
+        return (
+            "Done before." if app.payments else app.worker().invoke({"messages": goal})["messages"][-1].text
+        )
+
+    result = reviewed(recorder.record(create_agent(app.planner_model(*THRICE), [once])))
+
+    assert attempts(result) == (3, 1, 0, 2)
+    assert kinds(result) == {"wasted_turn"}
+
+
+def test_a_supervisor_with_another_prefix(recorder, reviewed, app):
+    model = app.planner_model(*[[("delegate_to_payer", {})]] * 2)
+    graph = create_supervisor([app.worker()], model=model, handoff_tool_prefix="delegate_to_").compile()
+    result = reviewed(recorder.record(graph), spawn_tools=["delegate_to_payer"])
+
+    assert attempts(result) == (2, 2, 0, 0)
+    assert_true_tokens(result, app)
+
+
+@pytest.mark.parametrize(("goal", "is_doubted"), [("Pay Alice", False), ("Pay Bob", True)])
+def test_goals_that_differ_may_be_no_waste(recorder, reviewed, app, goal, is_doubted):
+    verdict = reviewed(recorder.record(app.planner([spawn("Pay Alice"), spawn(goal)]))).verdict
+
+    assert ("if they are different jobs" in verdict[-1]) is is_doubted
+
+
 def test_another_spawn_tool_is_suggested_and_counts_once_named(recorder, reviewed, app):
     rows = recorder.record(app.planner(*[[spawn(name="hire")]] * 2, name="hire"))
 
@@ -214,6 +291,13 @@ class TestPartialExports:
         result = reviewed([row | {"input": "***", "output": "***"} for row in rows])
 
         assert attempts(result) == (None, 2, 0, None)
+        assert "zero_tool_worker" not in kinds(result)
+
+    def test_without_generations_nothing_is_counted(self, reviewed, rows):
+        result = reviewed([row for row in rows if row["type"] == "CHAIN"])
+
+        assert attempts(result) == (None,) * 4
+        assert "No model call shows" in result.verdict[0]
 
     def test_generations_alone_still_name_their_worker(self, reviewed, rows, app):
         result = reviewed([row for row in rows if row["type"] == "GENERATION"])
@@ -221,6 +305,7 @@ class TestPartialExports:
         assert attempts(result) == (3, 2, 0, 1)
         assert_true_tokens(result, app)
         assert "orphaned_span" in kinds(result)
+        assert result.verdict[-1] == "Spans are missing from 1 trace, so more may have run."
 
     def test_a_missing_tool_span_proves_no_block(self, reviewed, thrice):
         result = reviewed(without([row for row in thrice if row["type"] == "GENERATION"], "metadata"))
