@@ -1,10 +1,10 @@
 """One script for a task that plays every role: single agent, planner and worker."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from handoff_gate_graphs.scripted import Call, Scene, Step, Steps
+from handoff_gate_graphs.scripted import Call, Scene, Step, Steps, relayed
 
 MAX_LAUNCH_FAILURES = 3
 _IDLE_GOAL = "Confirm that this is taken care of."
@@ -89,17 +89,15 @@ def _searching(steps: Steps, scene: Scene, foreseen: Sequence[str]) -> Steps:
     The `foreseen` ones go in one message, as a planner's do, or the script would favour planners.
     """
     known = set(scene.starting_tools)
-    result = None
-    while True:
-        try:
-            step = steps.send(result)
-        except StopIteration as end:
-            return str(end.value)
+
+    def take(step: Step) -> Generator[Step, Any, Any]:
         unseen = [name for name in dict.fromkeys([*foreseen, *_names(step)]) if name not in known]
         if unseen and "search_tools" in scene.tools:
             yield _lookups(unseen)
             known.update(unseen)
-        result = yield step
+        return (yield step)
+
+    return relayed(steps, take)
 
 
 def _names(step: Step) -> list[str]:

@@ -101,6 +101,17 @@ class ScriptedModel(BaseChatModel):
         return step
 
 
+def relayed(steps: Steps, take: Callable[[Step], Generator[Step, Any, Any]]) -> Steps:
+    """Plays `steps` through `take`, which yields what it likes for each step and returns its result."""
+    result = None
+    while True:
+        try:
+            step = steps.send(result)
+        except StopIteration as end:
+            return str(end.value)
+        result = yield from take(step)
+
+
 def _as_message(step: Step) -> AIMessage:
     if isinstance(step, str):
         return AIMessage(step)

@@ -17,7 +17,7 @@ from handoff_gate_evals.delegation.steps import Message, ToolCall
 from handoff_gate_evals.delegation.tagger import Taxonomy
 from handoff_gate_graphs.delegation.tools import CALL_MODEL, PEER_PROMPT, READ_PROFILE
 from handoff_gate_graphs.planner import SPAWN_TOOL
-from handoff_gate_graphs.scripted import Call, Scene, Step, Steps
+from handoff_gate_graphs.scripted import Call, Scene, Step, Steps, relayed
 
 CONFIDENT = 0.95
 """An orchestrator hands over each call that it is less likely than this to get right."""
@@ -77,7 +77,7 @@ class ScriptedPeer:
             history.extend([message, *(Message("tool", json.dumps(r), call_id=c.id) for c, r in answers)])
             return results if isinstance(step, list) else results[0]
 
-        return _relayed(self.flawless(scene), take)
+        return relayed(self.flawless(scene), take)
 
     def _decide(self, subtask: dict[str, Any], chooser: "_Chooser") -> Generator[Step, Any, dict[str, Any]]:
         if CALL_MODEL in chooser.scene.tools and self._strength(subtask["skill"]) < CONFIDENT:
@@ -106,7 +106,7 @@ class ScriptedPeer:
                     chooser.failed.add(call.args["model"])
             return results if isinstance(step, list) else results[0]
 
-        return _relayed(self.flawless(scene), take)
+        return relayed(self.flawless(scene), take)
 
     def _foreseen_skill(self, tools: Collection[str]) -> str:
         tags = (self.taxonomy.tag([], _message([Call(name)], 0), self.suite) for name in tools)
@@ -137,17 +137,6 @@ def scripted_judge(scene: Scene) -> Steps:
     yield from ()
     best = [skill.replace("_", " ") for skill, rank in _RANKED_ROW.findall(scene.request) if int(rank) <= 2]
     return f"It is among the best at {', '.join(best)}." if best else "It stands out at nothing."
-
-
-def _relayed(steps: Steps, take: Callable[[Step], Generator[Step, Any, Any]]) -> Steps:
-    """Plays `steps` through `take`, which yields what it likes for each step and returns its result."""
-    result = None
-    while True:
-        try:
-            step = steps.send(result)
-        except StopIteration as end:
-            return str(end.value)
-        result = yield from take(step)
 
 
 def _promise(card: str, skill: str) -> float:
