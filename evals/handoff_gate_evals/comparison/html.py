@@ -109,7 +109,7 @@ def _figures(row: dict[Any, Any]) -> Iterator[str]:
 def _timeline(row: dict[Any, Any]) -> Markup:
     """A lost trace costs its timeline, and nothing else: the figures come from the records."""
     try:
-        path = trace_path(Path(row["folder"]), row["arm"], row["stored_task"], row["repeat"])
+        path = trace_path(Path(row["folder"]), row["arm"], row["stored_task"], row["stored_repeat"])
         return timeline(analyse(read_trace(path)))
     except InputError:
         return Markup(

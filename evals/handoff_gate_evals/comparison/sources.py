@@ -1,6 +1,6 @@
 """Run folders and scorecards, read into one shape."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -27,9 +27,10 @@ class Source:
     name: str
     path: Path
     episodes: pd.DataFrame
-    """With the columns `folder` and `stored_task`, which find an episode's trace."""
+    """With the columns `folder`, `stored_task` and `stored_repeat`, which find an episode's trace."""
     arms: list[str]
     """Those with episodes, in the order in which they are shown, without the floor and an ablation's."""
+    suite: str | None = None
     baseline: str | None = None
     ablation_of: str | None = None
     notes: list[str] = field(default_factory=list)
@@ -57,11 +58,7 @@ def combined(sources: list[Source]) -> list[Source]:
     """The suites of one study become one source, and so do files that each hold some of the arms."""
     arms = [arm for source in sources for arm in source.arms]
     if len(sources) > 1 and all(source.study_records is not None for source in sources):
-        named = [
-            replace(s, episodes=s.episodes.assign(task=s.name + "/" + s.episodes["task"]))
-            for s in distinctly_named(sources)
-        ]
-        return [_joined(named)]
+        return [_joined(list(_by_suite(distinctly_named(sources))))]
     if len(sources) > 1 and len(set(arms)) == len(arms) and any(len(source.arms) == 1 for source in sources):
         return [_joined(sources)]
     if len(sources) == 1 and sources[0].is_scorecard and len(arms) < 2:
@@ -115,7 +112,7 @@ def _scorecard(path: Path) -> Source:
     return Source(
         name=path.stem,
         path=path,
-        episodes=episodes.assign(folder=None, stored_task=None),
+        episodes=episodes.assign(folder=None, stored_task=None, stored_repeat=0),
         arms=[arm for arm in episodes["arm"].unique() if arm != FLOOR_ARM],
         notes=notes,
         is_scorecard=True,
@@ -149,7 +146,10 @@ def _run(folder: Path) -> Source:
     return Source(
         name=manifest.name,
         path=folder,
-        episodes=episodes.assign(folder=str(folder), stored_task=episodes["task"]),
+        episodes=episodes.assign(
+            folder=str(folder), stored_task=episodes["task"], stored_repeat=episodes["repeat"]
+        ),
+        suite=manifest.suite,
         arms=[arm for arm in arms if own is None or arm in own],
         baseline=manifest.baseline,
         ablation_of=manifest.ablation_of,
@@ -163,6 +163,17 @@ def _ranks(column: "pd.Series[str]", first: Iterable[str]) -> list[int]:
     names = column.tolist()
     ranks = {name: rank for rank, name in enumerate(dict.fromkeys([*first, *sorted(set(names))]))}
     return [ranks[name] for name in names]
+
+
+def _by_suite(studies: Sequence[Source]) -> Iterator[Source]:
+    """Suites share no task. A second study of one suite repeats the first's tasks, and adds no new ones."""
+    seen: dict[str | None, tuple[str, int]] = {}
+    for study in studies:
+        name, repeats = seen.get(study.suite, (study.name, 0))
+        episodes = study.episodes
+        episodes = episodes.assign(task=name + "/" + episodes["task"], repeat=episodes["repeat"] + repeats)
+        seen[study.suite] = name, max(episodes["repeat"], default=repeats - 1) + 1
+        yield replace(study, episodes=episodes)
 
 
 def _joined(sources: Sequence[Source]) -> Source:

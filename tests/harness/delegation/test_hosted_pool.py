@@ -279,6 +279,17 @@ def test_one_report_pools_studies_of_two_suites(server, tmp_path, monkeypatch):
     assert (tmp_path / "page.html").read_text().count("<h3>Quality against cost on") == 2
 
 
+def test_a_second_study_of_a_suite_adds_repeats_and_no_tasks(server, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "statsmodels.regression.mixed_linear_model", None)  # slow to import
+    cohort = write_cohort(tmp_path, PROFILE + 'conditions = ["blind", "aware-c2"]')
+    pooled = report(*(run(cohort, out=tmp_path / name).folder for name in ("first", "second")))
+
+    (comparison,) = pooled.summary["comparisons"]
+    assert (comparison["success"]["pairs"], comparison["success"]["tasks"]) == (2, 1)
+    pooled.write_html(tmp_path / "page.html")
+    assert "No timeline" not in (tmp_path / "page.html").read_text()
+
+
 def test_a_plain_arm_runs_beside_the_conditions(server, tmp_path):
     top = 'baseline = "simple"\narms.simple = { graph = "single", model = "openai:strong" }'
     summary = run(write_cohort(tmp_path, PROFILE + BLIND, top), out=tmp_path / "run").report.summary
