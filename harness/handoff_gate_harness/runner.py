@@ -67,8 +67,15 @@ class Runner:
         self._store.write(self.folder / relative, self._player.secrets.scrub(data))
 
     def model(self, spec: ModelSpec, task: Task) -> BaseChatModel:
-        """A model with the run's retries, for a call outside any episode."""
+        """A model with the run's retries, for a call outside any episode. Pass what it used to `spend`."""
+        self._check_limits()
         return self._player.model(task, Meter(self.cohort.budget), spec)
+
+    def spend(self, tokens: int, cost: float) -> None:
+        if tokens:
+            self._spent.tokens += tokens
+            self._spent.cost += cost
+            self._store.save_spending(self._spent)
 
     def _unfinished(self, episodes: Iterable[Episode]) -> Iterator[Episode]:
         """Earlier faults go last: some always recur, and must not use up a budget first."""
@@ -97,10 +104,7 @@ class Runner:
         # Neither the floor nor a fault that recurs says that a server has gone down.
         is_telling = not isinstance(episode.agent, DoNothing) and self.record(episode) is None
         self._store.save(episode.arm, episode.task.id, episode.repeat, played.record_json, played.trace_json)
-        if played.tokens:
-            self._spent.tokens += played.tokens
-            self._spent.cost += played.cost
-            self._store.save_spending(self._spent)
+        self.spend(played.tokens, played.cost)
         self._send(episode)
         if played.fault:
             self.faults, self.last_fault = self.faults + 1, played.fault

@@ -103,6 +103,7 @@ class CardMaker:
             raise RunStopped(f"The judge {judge.name} could not write a card. {stop}") from None
         meter = Meter(runner.cohort.budget)
         meter.add_usage(reply.usage_metadata, runner.cohort.prices.get(judge.name))
+        runner.spend(meter.known_tokens, meter.known_cost)
         return plain(reply.text).strip(), JudgeCall(tokens=meter.known_tokens or None, cost=meter.cost)
 
     def _evidence(self, peer: Profile) -> CardEvidence:

@@ -253,6 +253,14 @@ def test_the_judges_calls_are_reported_with_those_that_were_wasted(
     assert words in section.html().unescape()
 
 
+def test_the_judges_calls_count_towards_the_runs_budget(server, tmp_path):
+    settings = f'profile_tasks = ["p1"]\n{JUDGES}conditions = ["aware-c3"]'
+    cohort = write_cohort(tmp_path, settings, f"budget.run_tokens = {5 * 130}")
+    for _ in range(2):
+        assert "run_tokens" in run(cohort, out=tmp_path / "run").unfinished
+    assert [request["model"] for request in server.requests] == ["me", "weak", "strong", "judge1", "judge2"]
+
+
 def test_one_report_pools_studies_of_two_suites(server, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "statsmodels.regression.mixed_linear_model", None)  # slow to import
     first = run(write_cohort(tmp_path, PROFILE + BLIND), out=tmp_path / "first").folder
