@@ -3,7 +3,6 @@
 import codecs
 import os
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
 from typing import Any, TypeVar
@@ -77,10 +76,11 @@ def iter_fields(folder: Path, names: Iterable[str]) -> Iterator[EpisodeRecord]:
     decode = msgspec.json.Decoder(msgspec.defstruct("Fields", fields, kw_only=True, gc=False)).decode
 
     def read(path: str) -> Any:
-        with suppress(OSError, ValueError, msgspec.DecodeError, RecursionError):
-            if (record := decode(_bytes_of(path))).schema_version == SCHEMA_VERSION:  # type: ignore[attr-defined]
-                return record
-        return read_record(path)  # which forgives more, and says what is wrong
+        try:
+            record: Any = decode(_bytes_of(path))
+        except (OSError, ValueError, msgspec.DecodeError, RecursionError):
+            return read_record(path)  # which forgives more, and says what is wrong
+        return record if record.schema_version == SCHEMA_VERSION else read_record(path)
 
     return iter_records(folder, read)
 

@@ -1,10 +1,11 @@
 """One arm's figures. Counts are totals over its episodes, and means are over those that have the figure."""
 
 from collections import Counter
-from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from handoff_gate_evals.comparison.checks import FAILURE_CLASSES
 from handoff_gate_evals.comparison.episodes import BY_ROLE, ROLES, Json, known, total
@@ -13,12 +14,14 @@ from handoff_gate_evals.record import INFRASTRUCTURE_ERROR
 
 TOTALS = ("spawn_attempts", "workers", "gate_returns", "refusals", "duplicate_workers", "wasted_turns")
 LARGEST_K = 32
+_OVER_REPEATS = {"pass_at_k": pass_at_k, "pass_hat_k": pass_hat_k}
 
 
 def arm_summary(episodes: pd.DataFrame) -> Json:
     judged = episodes.loc[episodes["success"].notna(), ["task", "repeat", "model", "success"]]
     ran = episodes.loc[episodes["stop_reason"] != INFRASTRUCTURE_ERROR, list(TOTALS)]
     sound = episodes.loc[~episodes["is_telemetry_hole"], ["tokens", "cost", *BY_ROLE]]
+    tasks = pd.factorize(judged["task"])[0]
     scores = episodes["pass_percentage"]
     classes = episodes["failure_class"].value_counts()
     fixes = episodes["fixes"].dropna()
@@ -27,7 +30,7 @@ def arm_summary(episodes: pd.DataFrame) -> Json:
         "judged": len(judged),
         "strict_passes": total(judged["success"]),
         "tgc": known(judged["success"].mean()),
-        "tgc_interval": rate_interval(judged["success"], pd.factorize(judged["task"])[0]),
+        "tgc_interval": rate_interval(judged["success"], tasks),
         "sgc": _sgc(episodes),
         "mean_pass_percentage": known(scores.mean()),
         "mean_possible_pass_percentage": known(scores[~episodes["is_impossible_score"]].mean()),
@@ -41,8 +44,7 @@ def arm_summary(episodes: pd.DataFrame) -> Json:
         "largest_prompt_by_role": _by_role({r: episodes[f"largest_prompt_{r}"].max() for r in ROLES}),
         "mean_handoff_chars": known(episodes["handoff_chars"].mean()),
         "discovery_hit": known(episodes["discovery_hit"].mean()),
-        "pass_at_k": _over_repeats(pass_at_k, judged, episodes),
-        "pass_hat_k": _over_repeats(pass_hat_k, judged, episodes),
+        **_over_repeats(judged, tasks, episodes),
         "failure_classes": {kind: int(classes[kind]) for kind in FAILURE_CLASSES if kind in classes},
         "fixes": fixes.iloc[0].split() if len(fixes) else None,
     }
@@ -61,17 +63,16 @@ def _by_role(values: dict[str, float]) -> dict[str, float] | None:
     return {role: float(value) for role, value in values.items() if value > 0} or None
 
 
-def _over_repeats(
-    estimate: Callable[[int, int, int], float | None], judged: pd.DataFrame, episodes: pd.DataFrame
-) -> dict[str, float | None] | None:
+def _over_repeats(judged: pd.DataFrame, tasks: NDArray[Any], episodes: pd.DataFrame) -> Json:
     """The mean over tasks for each k. None for a k that some judged task has too few verdicts for."""
     if judged.empty or judged["model"].nunique() > 1:  # then its repeats are not draws of one agent
-        return None
-    codes = pd.factorize(judged["task"])[0]
-    passed = np.bincount(codes, judged["success"]).astype(int)
-    tasks = Counter(zip(np.bincount(codes).tolist(), passed.tolist(), strict=True))
-    means: dict[str, float | None] = {}
-    for k in range(1, min(episodes["task"].value_counts().max(), LARGEST_K) + 1):
-        chances = np.array([estimate(repeats, passes, k) for repeats, passes in tasks], dtype=float)
-        means[str(k)] = known(np.average(chances, weights=list(tasks.values())))
-    return means
+        return dict.fromkeys(_OVER_REPEATS)
+    passed = np.bincount(tasks, judged["success"]).astype(int)
+    outcomes = Counter(zip(np.bincount(tasks).tolist(), passed.tolist(), strict=True))
+    ks = range(1, min(np.bincount(pd.factorize(episodes["task"])[0]).max(), LARGEST_K) + 1)
+
+    def mean(name: str, k: int) -> float | None:
+        chances = np.array([_OVER_REPEATS[name](*outcome, k) for outcome in outcomes], dtype=float)
+        return known(np.average(chances, weights=list(outcomes.values())))
+
+    return {name: {str(k): mean(name, k) for k in ks} for name in _OVER_REPEATS}

@@ -1,6 +1,7 @@
 """The table of episodes. Inside this package a flag is 1, 0 or NaN, and NaN is always unknown."""
 
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from functools import lru_cache
 from itertools import islice
 from operator import attrgetter
@@ -40,7 +41,7 @@ _NUMBERS = ("repeat", *FLAGS, *AMOUNTS, *COUNTS)
 _NAMES = ("task", "arm", *TEXTS)
 RECORD_FIELDS = (*_NUMBERS, *_NAMES, *_JOINED, "tokens_by_role", "largest_prompt_by_role")
 """What `from_records` reads."""
-_BATCH = 500
+_BATCH = 1000
 
 
 def from_records(records: Iterable[EpisodeRecord]) -> pd.DataFrame:
@@ -106,14 +107,18 @@ def _columns(records: list[EpisodeRecord]) -> dict[str, NDArray[Any]]:
     cells["fixes"] = [None if each is None else " ".join(each) for each in cells["fixes"]]
     cells["budget"] = [None if each is None else _limits(*each.items()) for each in cells["budget"]]
     cells["failed_tests"] = ["; ".join(each) or None for each in cells["failed_tests"]]
-    columns: dict[str, NDArray[Any]] = {}
-    for name in (*_NUMBERS, *BY_ROLE):
-        if impossible := [value for value in set(cells[name]) if value and not 0 < value <= LARGEST]:
-            record = records[cells[name].index(impossible[0])]
-            where = one_line(f"{record.task} under {record.arm}")
-            raise InputError(f"The record of {where} has an impossible {name}; restore it, or delete it.")
-        columns[name] = np.fromiter(cells[name], float)
-    return columns | {name: np.fromiter(cells[name], object) for name in (*_NAMES, *_JOINED)}
+    numbers = {name: _numbers(cells[name], name, records) for name in (*_NUMBERS, *BY_ROLE)}
+    return numbers | {name: np.fromiter(cells[name], object) for name in (*_NAMES, *_JOINED)}
+
+
+def _numbers(cells: list[Any], name: str, records: list[EpisodeRecord]) -> NDArray[Any]:
+    with suppress(OverflowError):
+        numbers = np.fromiter(cells, float, len(cells))
+        if not ((numbers < 0) | (numbers > LARGEST)).any():
+            return numbers
+    record = next(each for each, cell in zip(records, cells, strict=True) if cell and not 0 < cell <= LARGEST)
+    where = one_line(f"{record.task} under {record.arm}")
+    raise InputError(f"The record of {where} has an impossible {name}; restore it, or delete it.")
 
 
 @lru_cache

@@ -1,10 +1,12 @@
 """The tables that leave the package: as DataFrames, as JSON rows and as CSV files."""
 
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import msgspec
+import orjson
 import pandas as pd
 
 from handoff_gate_evals.comparison.episodes import (
@@ -55,9 +57,18 @@ def finding_table(findings: pd.DataFrame) -> pd.DataFrame:
 
 
 def json_rows(table: pd.DataFrame) -> list[Json]:
+    return list(map(msgspec.structs.asdict, _rows(table)))
+
+
+def json_text(table: pd.DataFrame) -> orjson.Fragment:
+    """`json_rows`, already encoded, with a row on each line. It takes half the time and memory."""
+    lines = msgspec.json.Encoder().encode_lines(_rows(table)).rstrip().replace(b"\n", b",\n    ")
+    return orjson.Fragment(b"[\n    %b\n  ]" % lines if lines else b"[]")
+
+
+def _rows(table: pd.DataFrame) -> Iterator[msgspec.Struct]:
     columns = [table[name].to_numpy(object, na_value=None).tolist() for name in table]  # type: ignore[call-overload]
-    row = msgspec.defstruct("Row", list(table.columns), gc=False)  # quicker than dict(zip(...))
-    return list(map(msgspec.structs.asdict, map(row, *columns)))
+    return map(msgspec.defstruct("Row", list(table.columns), gc=False), *columns)
 
 
 def write_csv(path: Path, table: pd.DataFrame) -> None:

@@ -29,11 +29,12 @@ class Rule:
 
 def classified(episodes: pd.DataFrame) -> pd.DataFrame:
     """With a true or false column `is_<kind>` for each rule, and each episode's primary `failure_class`."""
-    episodes = episodes.copy()
     if broken := rows_where(episodes["stop_reason"] == INFRASTRUCTURE_ERROR):  # says nothing of the agent
+        episodes = episodes.copy()
         episodes.loc[broken, ["success", *AMOUNTS, *COUNTS, *BY_ROLE]] = np.nan
     acts = episodes["arm"] != FLOOR_ARM
-    episodes["floor"] = episodes["task"].map(episodes[~acts].groupby("task")["pass_percentage"].max())
+    floors = episodes[~acts].groupby("task")["pass_percentage"].max()
+    episodes = episodes.assign(floor=episodes["task"].map(floors))
     flags = {f"is_{kind}": rule.holds(episodes) & acts for kind, rule in RULES.items()}
     primary = np.select([flags[f"is_{kind}"] for kind in FAILURE_CLASSES], range(len(FAILURE_CLASSES)), -1)
     names = np.array([*FAILURE_CLASSES, None], dtype=object)[primary]

@@ -82,7 +82,9 @@ def _both(one: NDArray[Any], other: NDArray[Any]) -> NDArray[Any]:
 
 
 def _column(reasons: Reasons, rows: int) -> "pd.Series[Any]":
-    return pd.Series(list(map(reasons.get, range(rows))), dtype=object)
+    column = np.full(rows, None, object)
+    column[list(reasons)] = list(reasons.values())
+    return pd.Series(column, dtype=object)
 
 
 def _blamed(side: _Side, check: str) -> Reasons:

@@ -1,6 +1,6 @@
 """The report on a run folder or a scorecard."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
@@ -60,22 +60,7 @@ class Report:
     @cached_property
     def summary(self) -> dict[str, Any]:
         """What `--json` prints."""
-        view = self._view
-        return {
-            "schema_version": SCHEMA_VERSION,
-            "name": view.title,
-            "notes": view.notes,
-            "verdict": self.verdict,
-            "baseline": view.run.baseline,
-            "arms": view.run.arms,
-            "comparisons": view.run.contrasts,
-            "ablation": view.run.ablation,
-            "before_after": view.before_after,
-            **view.delegation.to_json(),
-            "findings": export.json_rows(self.findings),
-            "pairs": export.json_rows(export.pair_table(view.run.pairs, brief=True)),
-            "episodes": export.json_rows(export.episode_table(view.run.episodes, brief=True)),
-        }
+        return summary_of(self, export.json_rows)
 
     def check(self, checks: Iterable[str] | str) -> list[CheckResult]:
         """Make the checks that `--fail-on` would, such as `unfair_pair` or `duplicate_worker:plan_gated`."""
@@ -106,3 +91,23 @@ class Report:
 
     def __repr__(self) -> str:
         return f"<Report {self._view.title!r}: {self.verdict[0]!r}>"
+
+
+def summary_of(result: Report, rows: Callable[[pd.DataFrame], object] = export.json_text) -> dict[str, Any]:
+    """The summary, by default with its long tables ready to print."""
+    view = result._view
+    return {
+        "schema_version": SCHEMA_VERSION,
+        "name": view.title,
+        "notes": view.notes,
+        "verdict": result.verdict,
+        "baseline": view.run.baseline,
+        "arms": view.run.arms,
+        "comparisons": view.run.contrasts,
+        "ablation": view.run.ablation,
+        "before_after": view.before_after,
+        **view.delegation.to_json(),
+        "findings": rows(result.findings),
+        "pairs": rows(export.pair_table(view.run.pairs, brief=True)),
+        "episodes": rows(export.episode_table(view.run.episodes, brief=True)),
+    }

@@ -1,5 +1,6 @@
 """What the subcommands share: options, and where output goes."""
 
+import atexit
 import gc
 import sys
 from collections.abc import Iterator
@@ -28,6 +29,7 @@ def note(message: str) -> None:
 @contextmanager
 def rare_garbage_collection() -> Iterator[None]:
     """A large input makes millions of objects and few cycles, so looking for cycles is mostly wasted."""
+    atexit.register(gc.freeze)
     usual = gc.get_threshold()
     gc.set_threshold(200_000)
     try:

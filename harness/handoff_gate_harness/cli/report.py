@@ -70,7 +70,9 @@ def show(
     if html:
         result.write_html(html)
     if as_json:
-        print_json(result.summary | {"fail_on": [check._asdict() for check in checks]})
+        from handoff_gate_evals.comparison.report import summary_of
+
+        print_json(summary_of(result) | {"fail_on": [check._asdict() for check in checks]})
     else:
         result.print(console())
     if html:

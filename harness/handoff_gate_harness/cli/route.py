@@ -1,7 +1,5 @@
 """`handoff-gate route`."""
 
-import atexit
-import gc
 import json
 import sys
 from contextlib import redirect_stdout
@@ -11,7 +9,14 @@ from typing import Annotated, Any
 import typer
 
 from handoff_gate_evals.errors import InputError
-from handoff_gate_harness.cli.common import HtmlOption, JsonFlag, console, note, print_json
+from handoff_gate_harness.cli.common import (
+    HtmlOption,
+    JsonFlag,
+    console,
+    note,
+    print_json,
+    rare_garbage_collection,
+)
 
 _ROUTER_HELP = (
     "random, fixed, lexical, oracle, naive, structured, or module:name of a function or a LangGraph graph. "
@@ -20,6 +25,7 @@ _ROUTER_HELP = (
 )
 
 
+@rare_garbage_collection()
 def route(
     data: Annotated[
         str, typer.Argument(metavar="DATA", help="The dataset's folder, or its name on the Hugging Face Hub.")
@@ -54,9 +60,6 @@ def route(
     as_json: JsonFlag = False,
 ) -> None:
     """Score routers on RoutingBench V2-beta."""
-    # The dataset is many small objects that all stay alive, so looking for garbage among them is waste.
-    gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
     from handoff_gate_harness.routing import api
 
     with redirect_stdout(sys.stderr):  # a user's router may print
