@@ -65,9 +65,9 @@ def run_folder(folder, count):
 
 
 def measure(*command):
-    """The faster of two tries, in seconds, and its peak megabytes."""
+    """The fastest of three tries, in seconds, and its peak megabytes."""
     tries = []
-    for _ in range(2):
+    for _ in range(3):
         start = time.perf_counter()
         with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as child:
             errors = child.stderr.read()

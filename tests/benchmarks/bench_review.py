@@ -11,8 +11,11 @@ import os
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
+
+import psutil
 
 from tests.support.command import COMMAND
 from tests.support.langfuse_apps import THRICE, App, Recorder
@@ -47,6 +50,17 @@ def one_trace(path, _, size):
     return workers
 
 
+def wait_for(child):
+    """Its resource usage, and the peak megabytes of it and its own processes together."""
+    process, peak = psutil.Process(child.pid), 0
+    while not (ended := os.wait4(child.pid, os.WNOHANG))[0]:
+        with suppress(psutil.Error):
+            peak = max(peak, sum(each.memory_info().rss for each in (process, *process.children())))
+        time.sleep(0.25)
+    _, child.returncode, usage = ended
+    return usage, peak / 2**20
+
+
 def measure(write, rows, size):
     with TemporaryDirectory() as folder:
         export, output = Path(folder, "export.jsonl"), Path(folder, "review.json")
@@ -54,7 +68,7 @@ def measure(write, rows, size):
         started = time.perf_counter()
         with output.open("w") as file:
             child = subprocess.Popen([COMMAND, "review", export, "--json"], stdout=file)
-            _, child.returncode, usage = os.wait4(child.pid, 0)
+            usage, megabytes = wait_for(child)
         seconds = time.perf_counter() - started
         totals = json.loads(output.read_text())["totals"]
         assert totals["workers"] == workers, totals
@@ -64,10 +78,7 @@ def measure(write, rows, size):
             for line in file:
                 json.loads(line)
         parsing = time.process_time() - started
-        cpu, megabytes = (
-            usage.ru_utime + usage.ru_stime,
-            usage.ru_maxrss / 2 ** (20 if sys.platform == "darwin" else 10),
-        )
+        cpu = usage.ru_utime + usage.ru_stime
         print(
             f"{totals['observations']:>9,} observations in {totals['traces']:>6,} traces, "
             f"{export.stat().st_size / 2**20:>5,.0f} MB: {seconds:5.1f} s, {cpu:5.1f} s of CPU "

@@ -5,7 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from tempfile import TemporaryFile, gettempdir
-from typing import IO, Self
+from typing import IO, NamedTuple, Self
+from zlib import crc32
 
 import msgspec
 from msgspec.structs import astuple
@@ -21,6 +22,16 @@ _IN_MEMORY = 128 * 2**20
 _KEY = re.compile(rb"[ps]k-lf-[\w-]+")
 
 
+class Share(NamedTuple):
+    """One of several readers of the same rows. Each trace belongs to one of them."""
+
+    place: int
+    of: int
+
+
+WHOLE = Share(0, 1)
+
+
 class _Stored(Row, array_like=True, gc=False):
     type: str
 
@@ -32,8 +43,10 @@ _DECODER = msgspec.json.Decoder(_Stored)
 class Spool:
     """Use it as a context manager: add every row, then read `traces()` once."""
 
-    def __init__(self) -> None:
-        self.rows = 0
+    def __init__(self, share: Share = WHOLE) -> None:
+        self.rows = self.observations = 0
+        """All that were added, of any share."""
+        self._share = share
         self._stack = ExitStack()
         self._file: IO[bytes] | None = None
         self._pending: dict[str, bytearray] = defaultdict(bytearray)
@@ -48,8 +61,12 @@ class Spool:
         self._stack.close()
 
     def add(self, rows: Iterable[Row]) -> None:
-        pending, encode = self._pending, _ENCODER.encode
+        pending, encode, (place, shares) = self._pending, _ENCODER.encode, self._share
         for row in rows:
+            self.rows += 1
+            self.observations += bool(row.type)
+            if shares > 1 and crc32(row.trace_id.encode()) % shares != place:
+                continue
             if row.type in GRAPH_TYPES:
                 row.input = None
                 if type(row.output) is msgspec.Raw and (text := str(row.output, "utf-8"))[0] in "{[":
@@ -60,8 +77,7 @@ class Spool:
                 raise RowError(TOO_DEEP) from None
             pending[row.trace_id] += data
             self._pending_size += len(data)
-            self.rows += 1
-        if self._pending_size > _IN_MEMORY:
+        if self._pending_size * shares > _IN_MEMORY:
             self._flush()
 
     def traces(self) -> Iterator[Trace]:

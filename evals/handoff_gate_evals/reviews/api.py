@@ -1,8 +1,11 @@
 """The `review` function."""
 
 import math
+import os
 import time
 from collections.abc import Callable, Iterable
+from concurrent.futures import Executor
+from copy import deepcopy
 from dataclasses import replace
 from datetime import datetime
 from os import PathLike
@@ -11,12 +14,16 @@ from pathlib import Path
 from handoff_gate_evals.display import listed
 from handoff_gate_evals.errors import InputError
 from handoff_gate_evals.langfuse.client import Client
+from handoff_gate_evals.langfuse.json_rows import TOO_DEEP
+from handoff_gate_evals.langfuse.spool import WHOLE, Share
 from handoff_gate_evals.langfuse.times import DAY
 from handoff_gate_evals.reviews.files import FileSource, Found
 from handoff_gate_evals.reviews.result import Review
 from handoff_gate_evals.reviews.selection import Selection, moment
 from handoff_gate_evals.reviews.server import ServerSource
-from handoff_gate_evals.reviews.traces import review_traces
+from handoff_gate_evals.reviews.traces import Reviewed, ranked, review_traces
+
+_MOST_READERS = 4
 
 
 def review(
@@ -30,6 +37,7 @@ def review(
     limit: int = 1000,
     wait: float = 0,
     progress: Callable[[str], None] | None = None,
+    executor: Executor | None = None,
 ) -> Review:
     """Counts the workers that really ran in Langfuse traces, and what was wasted.
 
@@ -44,6 +52,7 @@ def review(
         limit: The most traces to read from a server, the newest first.
         wait: Seconds to wait for a server to take in traces that were only just sent.
         progress: Is given a line now and then, while a server is read.
+        executor: A process pool to share the work on large files with.
 
     Raises:
         InputError: A file or an option cannot be used, or no trace matches.
@@ -61,8 +70,7 @@ def review(
     tools = frozenset(_names(spawn_tools))
     if sources:
         files = FileSource([Path(source) for source in sources])
-        chosen = (found for found in files.traces() if selection.matches(found.trace))
-        return _review(chosen, tools, selection, files.notes)
+        return _review(_read_files(files, selection, tools, executor), tools, selection, files.notes)
 
     with Client.from_env(progress=progress) as client:
         notes = []
@@ -72,11 +80,34 @@ def review(
         server = ServerSource(client, selection, limit, notes)
         # The server has applied every condition, unless it was asked for ids.
         fetched = (each for each in server.traces(wait) if not selection.trace_ids or selection.matches(each))
-        return _review(map(Found, fetched), tools, selection, notes)
+        return _review([review_traces(map(Found, fetched), tools)], tools, selection, notes)
 
 
-def _review(found: Iterable[Found], tools: frozenset[str], selection: Selection, notes: list[str]) -> Review:
-    traces, detailed = review_traces(found, tools)
+def _read_files(
+    files: FileSource, selection: Selection, tools: frozenset[str], executor: Executor | None
+) -> list[Reviewed]:
+    """Every reader parses every row, which is the small part of the work, and reviews its own traces."""
+    if not executor or not files.is_worth_sharing():
+        return [_read_share(files, selection, tools, WHOLE)]
+    readers = min(_cores(), _MOST_READERS)
+    own, *others = (Share(place, readers) for place in range(readers))
+    pending = [executor.submit(_read_share, deepcopy(files), selection, tools, share) for share in others]
+    try:
+        return [_read_share(files, selection, tools, own), *(each.result() for each in pending)]
+    except RecursionError:  # on its way back from another process
+        raise InputError(f"A trace's {TOO_DEEP}.") from None
+
+
+def _read_share(files: FileSource, selection: Selection, tools: frozenset[str], share: Share) -> Reviewed:
+    return review_traces((found for found in files.traces(share) if selection.matches(found.trace)), tools)
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _review(parts: list[Reviewed], tools: frozenset[str], selection: Selection, notes: list[str]) -> Review:
+    traces, detailed = ranked(parts, tools)
     missing = selection.trace_ids - {trace.id for trace in traces}
     if missing or not traces:
         which = f"with the id {listed(sorted(missing))} " if missing else ""

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from handoff_gate_evals.display import counted, listed
 from handoff_gate_evals.errors import InputError
 from handoff_gate_evals.langfuse.exports import read_export, starts_with
-from handoff_gate_evals.langfuse.spool import Spool
+from handoff_gate_evals.langfuse.spool import WHOLE, Share, Spool
 from handoff_gate_evals.record import EpisodeRecord
 from handoff_gate_evals.run_folder import MANIFEST, read_manifest, read_record
 from handoff_gate_evals.trace import Trace
@@ -16,6 +16,7 @@ from handoff_gate_evals.trace_file import read_trace
 
 SCRIPTED = "A scripted model made these traces: they show the mechanism, not a model's ability."
 _SUFFIXES = (".json", ".jsonl", ".ndjson", ".csv", ".tsv", ".parquet", ".gz")
+_LARGE = 100 * 2**20
 _OUR_TRACE = b'{"schema_version":'
 
 
@@ -31,9 +32,18 @@ class FileSource:
         self.notes: list[str] = []
         self._paths = paths
 
-    def traces(self) -> Iterator[Found]:
+    def is_worth_sharing(self) -> bool:
+        """Whether these are large exports. A pipe can be read only once."""
+        files = [path for given in self._paths for path in _files(given)]
+        try:
+            are_exports = all(path.is_file() and not _is_stored_trace(path) for path in files)
+            return are_exports and sum(path.stat().st_size for path in files) > _LARGE
+        except OSError:
+            return False  # reading them will say why
+
+    def traces(self, share: Share = WHOLE) -> Iterator[Found]:
         ours: set[str] = set()
-        with Spool() as spool:
+        with Spool(share) as spool:
             skipped = []
             for given in self._paths:
                 rows, stored = spool.rows, 0
@@ -58,12 +68,8 @@ class FileSource:
                 self.notes.append(
                     f"Skipped {counted(len(skipped), 'file')} with no traces: {listed(skipped)}."
                 )
-            is_empty = not ours
-            for trace in spool.traces():
-                is_empty = False
-                if trace.id not in ours:
-                    yield Found(trace)
-        if is_empty:
+            yield from (Found(trace) for trace in spool.traces() if trace.id not in ours)
+        if not ours and not spool.observations:
             raise InputError(
                 f"{listed([str(path) for path in self._paths])} holds traces without their observations, "
                 "so no workers or tokens; export the Observations table, or download a single trace."

@@ -2,7 +2,8 @@
 
 from bisect import insort
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from hashlib import blake2b
 from sys import intern
 from typing import Any, NamedTuple
 
@@ -69,42 +70,64 @@ class TraceReview:
 Detailed = list[tuple[TraceReview, Analysis]]
 
 
-def review_traces(found: Iterable[Found], spawn_tools: Collection[str]) -> tuple[list[TraceReview], Detailed]:
-    """Every trace's review, the worst first, and the first few with their analyses."""
-    reviews: list[TraceReview] = []
-    worst: Detailed = []
-    recorded: set[int] = set()
-    # Under asyncio a second handler records its worker as a trace of its own, which may be read first.
-    detached: list[tuple[TraceReview, TraceReview, set[int]]] = []
+@dataclass(slots=True)
+class Reviewed:
+    """The reviews of some of the traces, before those of others are known."""
+
+    reviews: list[TraceReview] = field(default_factory=list)
+    worst: list[tuple[TraceReview, Trace]] = field(default_factory=list)
+    recorded: set[bytes] = field(default_factory=set)
+    detached: list[tuple[TraceReview, TraceReview, set[bytes]]] = field(default_factory=list)
+    """Under asyncio a second handler records its worker as a trace of its own, which may be read first.
+    Each that looks like one is here, with its review as a copy and its marks."""
+
+
+def review_traces(found: Iterable[Found], spawn_tools: Collection[str]) -> Reviewed:
+    done = Reviewed()
     for trace, episode in found:
         analysis = analyse(trace, spawn_tools)
         review, marks = _review(analysis, episode), _marks(analysis)
         if marks and all(graph_task(root.observation) for root in analysis.tree.roots):
-            detached.append((review, _review(analysis.as_copy(), episode), marks))
+            done.detached.append((review, _review(analysis.as_copy(), episode), marks))
         else:
-            recorded |= marks
-        reviews.append(review)
-        if len(worst) < DETAILED or review.rank() < worst[-1][0].rank():
-            insort(worst, (review, analysis), key=lambda pair: pair[0].rank())
-            del worst[DETAILED:]
-        else:
-            analysis.release()
+            done.recorded |= marks
+        done.reviews.append(review)
+        if len(done.worst) < DETAILED or review.rank() < done.worst[-1][0].rank():
+            insort(done.worst, (review, trace), key=_rank)
+            del done.worst[DETAILED:]
+        analysis.release()
+    return done
+
+
+def ranked(parts: list[Reviewed], spawn_tools: Collection[str]) -> tuple[list[TraceReview], Detailed]:
+    """Every trace's review, the worst first, and the first few with their analyses."""
+    worst = sorted((each for part in parts for each in part.worst), key=_rank)[:DETAILED]
+    recorded = set().union(*(part.recorded for part in parts))
+    detached = (each for part in parts for each in part.detached)
     for review, as_copy, marks in sorted(detached, key=lambda each: each[0].id):
         if marks <= recorded:
             review.counts, review.findings = as_copy.counts, as_copy.findings
         recorded |= marks
-    reviews.sort(key=TraceReview.rank)
-    worst = [
-        (review, each.as_copy() if each.generations and not review.counts.generations else each)
-        for review, each in worst
-    ]
-    return reviews, sorted(worst, key=lambda pair: pair[0].rank())
+    detailed = []
+    for review, trace in sorted(worst, key=_rank):
+        analysis = analyse(trace, spawn_tools)
+        is_copy = analysis.generations and not review.counts.generations
+        detailed.append((review, analysis.as_copy() if is_copy else analysis))
+    return sorted((each for part in parts for each in part.reviews), key=TraceReview.rank), detailed
 
 
-def _marks(analysis: Analysis) -> set[int]:
-    """One for each model call that a LangGraph task made."""
-    tasks = ((graph_task(each.observation), each) for each in analysis.generations)
-    return {hash((task, each.observation.name, each.tokens)) for task, each in tasks if task}
+def _rank(pair: tuple[TraceReview, Trace]) -> tuple[int, int, int, int, str]:
+    return pair[0].rank()
+
+
+def _marks(analysis: Analysis) -> set[bytes]:
+    """One for each model call that a LangGraph task made, the same in every process."""
+    calls = (
+        f"{task} {each.observation.name} {each.tokens and each.tokens.total}"
+        for each in analysis.generations
+        if (task := graph_task(each.observation))
+    )
+    return {blake2b(call.encode(), digest_size=8).digest() for call in calls}
 
 
 def _review(analysis: Analysis, episode: EpisodeRecord | None) -> TraceReview:

@@ -1,5 +1,6 @@
 """`handoff-gate review`."""
 
+from concurrent.futures import BrokenExecutor
 from pathlib import Path
 from typing import Annotated
 
@@ -49,24 +50,27 @@ def review(
     """Find duplicate workers, wasted turns and telemetry holes in Langfuse traces."""
     from handoff_gate_evals.langfuse.client import LangfuseError, keys_from_env
     from handoff_gate_evals.reviews import api
+    from handoff_gate_harness.processes import Processes
 
     if html and html.exists() and any(path.exists() and html.samefile(path) for path in sources or ()):
         raise InputError(f"--html would overwrite {html}, which is being reviewed; name another file.")
     if push_scores:
         keys_from_env()  # before a long read
     try:
-        result = api.review(
-            *sources or (),
-            spawn_tools=spawn_tool or (),
-            traces=trace or (),
-            session=session,
-            tags=tag or (),
-            since=since,
-            until=until,
-            limit=limit,
-            wait=wait,
-            progress=note,
-        )
+        with Processes() as executor:
+            result = api.review(
+                *sources or (),
+                spawn_tools=spawn_tool or (),
+                traces=trace or (),
+                session=session,
+                tags=tag or (),
+                since=since,
+                until=until,
+                limit=limit,
+                wait=wait,
+                progress=note,
+                executor=executor,
+            )
         try:
             if as_json:
                 print_json(result.summary)
@@ -81,3 +85,5 @@ def review(
             note(f"Scores: {pushed.written:,} written and read back, {pushed.unchanged:,} already there.")
     except LangfuseError as error:
         raise (InputError if error.status in (401, 403, 404) else InfrastructureError)(str(error)) from None
+    except BrokenExecutor:
+        raise InfrastructureError("A process that was reading the files died; is memory short?") from None

@@ -1,0 +1,90 @@
+"""Large exports are reviewed by several processes."""
+
+import json
+import signal
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import psutil
+import pytest
+
+from handoff_gate_evals import InputError, review
+from handoff_gate_evals.reviews import api, files
+from handoff_gate_harness.processes import Processes
+from tests.support.appworld import wait_until_gone
+from tests.support.command import heed_ctrl_c
+from tests.support.langfuse_apps import THRICE
+from tests.support.langfuse_rows import row
+
+
+@pytest.fixture(autouse=True)
+def _every_file_is_large(monkeypatch):
+    monkeypatch.setattr(files, "_LARGE", 0)
+    monkeypatch.setattr(api, "_cores", lambda: 2)
+
+
+class Counting(ThreadPoolExecutor):
+    submitted = 0
+
+    def submit(self, *args):
+        self.submitted += 1
+        return super().submit(*args)
+
+
+def test_the_result_is_that_of_one_process(recorder, app, export, tmp_path):
+    """A second handler's copies are traces of their own, so some go to another process than the original."""
+    rows = recorder.record(app.planner(*THRICE, handler=recorder.handler), "async")
+    ids = dict.fromkeys(each["traceId"] for each in rows)
+    numbers = {trace_id: str(number) for trace_id, number in zip(ids, (0, 1, 4, 5), strict=True)}
+    rows = [each | {"traceId": numbers[each["traceId"]]} for each in rows]
+    rows += [row("a", trace=f"other-{n}") for n in range(30)]
+    paths = export(rows[::2]), export(rows[1::2]), export([{"name": "a score"}])
+    with Processes() as executor:
+        shared = review(tmp_path, executor=executor)
+        assert executor._pool
+    alone = review(tmp_path)
+
+    assert (shared.totals["traces"], shared.totals["double_counted"]) == (34, 6)
+    assert shared.summary == alone.summary
+    assert paths[2].name in shared.summary["notes"][0]
+    for name, result in (("shared", shared), ("alone", alone)):
+        result.write_html(tmp_path / f"{name}.html")
+    assert (tmp_path / "shared.html").read_bytes() == (tmp_path / "alone.html").read_bytes()
+
+
+@pytest.mark.parametrize("trace", ["0", "4"])
+def test_a_fault_is_reported_whichever_share_has_it(export, trace):
+    with Counting() as executor:
+        assert review(export([row("a", trace=trace)]), executor=executor).totals["traces"] == 1
+        with pytest.raises(InputError, match=f"Trace {trace} has a parent cycle"):
+            review(export([row("a", "a", trace=trace)]), executor=executor)
+    assert executor.submitted == 2
+
+
+def test_a_pipe_is_read_by_one_process():
+    echo = [sys.executable, "-c", f"print({json.dumps(row('a'))!r})"]
+    with subprocess.Popen(echo, stdout=subprocess.PIPE) as child, Counting() as executor:
+        assert review(f"/dev/fd/{child.stdout.fileno()}", executor=executor).totals["traces"] == 1
+    assert executor.submitted == 0
+
+
+BUSY = """
+import os, time
+from handoff_gate_harness.processes import Processes
+
+with Processes() as executor:
+    print(executor.submit(os.getpid).result(), flush=True)
+    executor.submit(time.sleep, 600).result()
+"""
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("sent", [signal.SIGINT, signal.SIGKILL])
+def test_no_process_outlives_the_command(sent):
+    command = [sys.executable, "-c", BUSY]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen(command, preexec_fn=heed_ctrl_c, **pipes) as child:
+        worker = psutil.Process(int(child.stdout.readline()))
+        child.send_signal(sent)
+        wait_until_gone([worker])
