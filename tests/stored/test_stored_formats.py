@@ -1,10 +1,13 @@
 """Files as each released format wrote them. Never regenerate one: add the next version beside it."""
 
 import shutil
+import sys
 from pathlib import Path
 
 from handoff_gate_evals import report, review
 from handoff_gate_harness import run
+from tests.harness.delegation.test_hosted_pool import MODULE, Models
+from tests.support.openai_server import OpenAIServer
 from tests.support.toy import results
 
 HERE = Path(__file__).parent
@@ -24,3 +27,19 @@ def test_a_version_1_run_resumes_from_its_cohort_file(tmp_path):
     (folder / "episodes" / "simple+t1+0.json").unlink()
     assert run(HERE / "cohort_v1.toml", out=folder).unfinished is None
     assert [record["success"] for record in results(folder)] == [False, True, True]
+
+
+def test_a_version_1_study_resumes_with_its_profiles_and_cards(tmp_path, monkeypatch):
+    folder = shutil.copytree(HERE / "study_v1", tmp_path / "run")
+    (folder / "episodes" / "aware-c3+e1+0.json").unlink()
+    (tmp_path / "hosted_study.py").write_text(MODULE)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    with OpenAIServer(Models()) as server:
+        for name, value in server.env.items():
+            monkeypatch.setenv(name, value)
+        summary = run(shutil.copy(HERE / "study_v1.toml", tmp_path / "study.toml"), out=folder).report.summary
+
+    assert [request["model"] for request in server.requests] == ["me", "weak", "me"]
+    assert "The view of judge2." in server.requests[0]["messages"][0]["content"]
+    assert [figures["delegations"] for figures in summary["delegation"].values()] == [1, 1]
+    assert summary["delegation_study"]["suites"]["hosted_study:CASES"]["judges"]["calls"] == 6
