@@ -2,7 +2,7 @@
 
 import codecs
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from hashlib import sha256
 from pathlib import Path
 from typing import Any, TypeVar
@@ -66,23 +66,31 @@ def read_records(folder: Path) -> list[EpisodeRecord]:
     return list(iter_records(folder))
 
 
-def iter_fields(folder: Path, names: Iterable[str]) -> Iterator[EpisodeRecord]:
-    """Records that need have no other attribute than these. Several times faster than `iter_records`."""
+def iter_fields(folder: Path, names: Sequence[str]) -> Iterator[tuple[Any, ...]]:
+    """These fields of each record, several times faster than `iter_records`; fastest in the record's order.
+
+    They must include `schema_version`, `arm`, `task` and `repeat`.
+    """
     fields: list[Any] = []
-    for name in dict.fromkeys(["schema_version", "arm", "task", "repeat", *names]):
+    for name in names:
         field = EpisodeRecord.model_fields[name]
         default = msgspec.NODEFAULT if field.is_required() else field.get_default(call_default_factory=True)
         fields.append((name, field.annotation, default))
-    decode = msgspec.json.Decoder(msgspec.defstruct("Fields", fields, kw_only=True, gc=False)).decode
+    lean: Any = msgspec.defstruct("Fields", fields, kw_only=True, gc=False)
+    decode = msgspec.json.Decoder(lean).decode
 
     def read(path: str) -> Any:
         try:
-            record: Any = decode(_bytes_of(path))
+            if (record := decode(_bytes_of(path))).schema_version == SCHEMA_VERSION:
+                return record
         except (OSError, ValueError, msgspec.DecodeError, RecursionError):
-            return read_record(path)  # which forgives more, and says what is wrong
-        return record if record.schema_version == SCHEMA_VERSION else read_record(path)
+            pass
+        return lean(
+            **read_record(path).model_dump(include={*names})
+        )  # it forgives more, or says what is wrong
 
-    return iter_records(folder, read)
+    records: Iterator[Any] = iter_records(folder, read)
+    return map(msgspec.structs.astuple, records)
 
 
 def iter_records(folder: Path, read: Callable[[str], EpisodeRecord] = read_record) -> Iterator[EpisodeRecord]:

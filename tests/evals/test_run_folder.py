@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from handoff_gate_evals import InputError, report
-from handoff_gate_evals.comparison.episodes import RECORD_FIELDS, from_records
+from handoff_gate_evals.comparison.episodes import RECORD_FIELDS, from_fields, from_records
 from handoff_gate_evals.run_folder import iter_fields, read_records, record_path
 from tests.support.episodes import floor, planner, single, write_run
 
@@ -74,7 +74,7 @@ def test_reading_only_the_reported_fields_gives_the_same_table(tmp_path, respell
     run = write_run(tmp_path, [single(), floor(), planner(fixes=["gate"], failed_tests=long, **roles)])
     for path in (run / "episodes").iterdir():
         path.write_text(respell(path.read_text(encoding="utf-8")), encoding="utf-8")
-    table = from_records(iter_fields(run, RECORD_FIELDS))
+    table = from_fields(iter_fields(run, RECORD_FIELDS))
     assert table.equals(from_records(read_records(run)))
     assert table.loc[1, ["tokens", "tokens_worker", "tokens_single"]].tolist() == [1000, 2, 0]
     assert table.loc[1, "failed_tests"] == "; ".join(long)

@@ -1,6 +1,6 @@
 """The table of episodes. Inside this package a flag is 1, 0 or NaN, and NaN is always unknown."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from itertools import islice
@@ -39,16 +39,20 @@ DERIVED = ("failure_class", "fair", "fixes", "failed_tests", *BY_ROLE, *KIND_FLA
 _JOINED = ("fixes", "budget", "failed_tests")
 _NUMBERS = ("repeat", *FLAGS, *AMOUNTS, *COUNTS)
 _NAMES = ("task", "arm", *TEXTS)
-RECORD_FIELDS = (*_NUMBERS, *_NAMES, *_JOINED, "tokens_by_role", "largest_prompt_by_role")
-"""What `from_records` reads."""
-_BATCH = 1000
+_READ = {"schema_version", *_NUMBERS, *_NAMES, *_JOINED, "tokens_by_role", "largest_prompt_by_role"}
+RECORD_FIELDS = [name for name in EpisodeRecord.model_fields if name in _READ]
+_BATCH = 2000
 
 
 def from_records(records: Iterable[EpisodeRecord]) -> pd.DataFrame:
-    """A batch at a time, so that memory grows only with the table."""
-    records, batches = iter(records), [_columns([])]
-    while batch := list(islice(records, _BATCH)):
-        batches.append(_columns(batch))
+    return from_fields(map(attrgetter(*RECORD_FIELDS), records))
+
+
+def from_fields(rows: Iterator[tuple[Any, ...]]) -> pd.DataFrame:
+    """From each record's RECORD_FIELDS. A batch at a time, so that memory grows only with the table."""
+    batches = [_columns(batch) for batch in iter(lambda: list(islice(rows, _BATCH)), [])]
+    if not batches:
+        return from_columns({}, 0)
     columns = {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}
     return from_columns(columns, len(columns["task"]))
 
@@ -98,8 +102,8 @@ def total(counts: "pd.Series[float]") -> int | None:
     return None if counts.empty or counts.hasnans else int(counts.sum())
 
 
-def _columns(records: list[EpisodeRecord]) -> dict[str, NDArray[Any]]:
-    cells = {name: list(map(attrgetter(name), records)) for name in RECORD_FIELDS}
+def _columns(rows: list[tuple[Any, ...]]) -> dict[str, NDArray[Any]]:
+    cells: dict[str, Sequence[Any]] = dict(zip(RECORD_FIELDS, zip(*rows, strict=True), strict=True))
     tokens, prompts = cells.pop("tokens_by_role"), cells.pop("largest_prompt_by_role")
     for role in ROLES:
         cells[f"tokens_{role}"] = [each.get(role, 0) if each else None for each in tokens]
@@ -107,17 +111,19 @@ def _columns(records: list[EpisodeRecord]) -> dict[str, NDArray[Any]]:
     cells["fixes"] = [None if each is None else " ".join(each) for each in cells["fixes"]]
     cells["budget"] = [None if each is None else _limits(*each.items()) for each in cells["budget"]]
     cells["failed_tests"] = ["; ".join(each) or None for each in cells["failed_tests"]]
-    numbers = {name: _numbers(cells[name], name, records) for name in (*_NUMBERS, *BY_ROLE)}
-    return numbers | {name: np.fromiter(cells[name], object) for name in (*_NAMES, *_JOINED)}
+    numbers = {name: _numbers(cells, name) for name in (*_NUMBERS, *BY_ROLE)}
+    seen: dict[Any, Any] = {}  # equal texts as one object are much quicker to copy and compare
+    texts = {name: map(seen.setdefault, cells[name], cells[name]) for name in (*_NAMES, *_JOINED)}
+    return numbers | {name: np.fromiter(column, object) for name, column in texts.items()}
 
 
-def _numbers(cells: list[Any], name: str, records: list[EpisodeRecord]) -> NDArray[Any]:
+def _numbers(cells: Mapping[str, Sequence[Any]], name: str) -> NDArray[Any]:
     with suppress(OverflowError):
-        numbers = np.fromiter(cells, float, len(cells))
+        numbers = np.fromiter(cells[name], float, len(cells[name]))
         if not ((numbers < 0) | (numbers > LARGEST)).any():
             return numbers
-    record = next(each for each, cell in zip(records, cells, strict=True) if cell and not 0 < cell <= LARGEST)
-    where = one_line(f"{record.task} under {record.arm}")
+    row = next(row for row, cell in enumerate(cells[name]) if cell and not 0 < cell <= LARGEST)
+    where = one_line(f"{cells['task'][row]} under {cells['arm'][row]}")
     raise InputError(f"The record of {where} has an impossible {name}; restore it, or delete it.")
 
 

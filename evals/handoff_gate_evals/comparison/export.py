@@ -42,18 +42,18 @@ _DTYPES = (
 _FORMULA = re.compile(r"^(?='*\s*[=+@-])")
 
 
-def episode_table(episodes: pd.DataFrame, *, brief: bool = False) -> pd.DataFrame:
-    more = () if brief else (*FLAGS, *AMOUNTS, *COUNTS, *TEXTS, "budget", *DERIVED)
-    return _typed(episodes[list(dict.fromkeys([*_EPISODE_KEYS, *more]))])
+def episode_table(episodes: pd.DataFrame, *, for_json: bool = False) -> pd.DataFrame:
+    more = () if for_json else (*FLAGS, *AMOUNTS, *COUNTS, *TEXTS, "budget", *DERIVED)
+    return _typed(episodes[list(dict.fromkeys([*_EPISODE_KEYS, *more]))], for_json)
 
 
-def pair_table(pairs: pd.DataFrame, *, brief: bool = False) -> pd.DataFrame:
-    return _typed(pairs[_PAIR_KEYS if brief else [*_PAIR_KEYS, *_PAIRED]])
+def pair_table(pairs: pd.DataFrame, *, for_json: bool = False) -> pd.DataFrame:
+    return _typed(pairs[_PAIR_KEYS if for_json else [*_PAIR_KEYS, *_PAIRED]], for_json)
 
 
-def finding_table(findings: pd.DataFrame) -> pd.DataFrame:
+def finding_table(findings: pd.DataFrame, *, for_json: bool = False) -> pd.DataFrame:
     fixes = {kind: fix_for(kind) for kind in findings["kind"].unique()}
-    return _typed(findings.assign(fix=findings["kind"].map(fixes)))
+    return _typed(findings.assign(fix=findings["kind"].map(fixes)), for_json)
 
 
 def json_rows(table: pd.DataFrame) -> list[Json]:
@@ -86,5 +86,5 @@ def _inert(text: Any) -> str:
     return _FORMULA.sub("'", plain(text))
 
 
-def _typed(table: pd.DataFrame) -> pd.DataFrame:
-    return table.astype({name: _DTYPES.get(name, "string") for name in table.columns})
+def _typed(table: pd.DataFrame, for_json: bool) -> pd.DataFrame:
+    return table.astype({name: _DTYPES.get(name, object if for_json else "string") for name in table.columns})

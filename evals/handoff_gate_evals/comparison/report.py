@@ -107,7 +107,7 @@ def summary_of(result: Report, rows: Callable[[pd.DataFrame], object] = export.j
         "ablation": view.run.ablation,
         "before_after": view.before_after,
         **view.delegation.to_json(),
-        "findings": rows(result.findings),
-        "pairs": rows(export.pair_table(view.run.pairs, brief=True)),
-        "episodes": rows(export.episode_table(view.run.episodes, brief=True)),
+        "findings": rows(export.finding_table(view.run.findings, for_json=True)),
+        "pairs": rows(export.pair_table(view.run.pairs, for_json=True)),
+        "episodes": rows(export.episode_table(view.run.episodes, for_json=True)),
     }

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from handoff_gate_evals.comparison.episodes import KEY, RECORD_FIELDS, from_records
+from handoff_gate_evals.comparison.episodes import KEY, RECORD_FIELDS, from_fields, from_records
 from handoff_gate_evals.comparison.scorecard import read_scorecard
 from handoff_gate_evals.delegation.study import STUDY_FILE
 from handoff_gate_evals.display import counted, one_line
@@ -127,7 +127,7 @@ def _run(folder: Path) -> Source:
         kept = list(iter_records(folder))
         episodes, stored = from_records(filter(is_compared, kept)), len(kept)
     else:
-        kept, episodes = None, from_records(iter_fields(folder, RECORD_FIELDS))
+        kept, episodes = None, from_fields(iter_fields(folder, RECORD_FIELDS))
         stored = len(episodes)
     if not stored:
         raise InputError(f"{folder} has no finished episode yet; run again with --out {folder} to resume.")
