@@ -127,7 +127,7 @@ def test_ctrl_c_leaves_no_lock(build, bank):
     assert bank.paid == ["pay Alice"]
 
 
-async def test_a_thread_that_outlives_its_timeout_is_not_run_again(bank, events):
+def held_worker(bank):
     has_started, may_end = threading.Event(), threading.Event()
 
     @tool("launch")
@@ -136,6 +136,12 @@ async def test_a_thread_that_outlives_its_timeout_is_not_run_again(bank, events)
         has_started.set()
         may_end.wait(60)
         return bank.work(goal)
+
+    return worker, has_started, may_end
+
+
+async def test_a_thread_that_outlives_its_timeout_is_not_run_again(bank, events):
+    worker, has_started, may_end = held_worker(bank)
 
     @wrap_tool_call
     async def give_up_once(request, handler):
@@ -157,14 +163,7 @@ async def test_a_thread_that_outlives_its_timeout_is_not_run_again(bank, events)
 
 @pytest.mark.parametrize("has_ledger", [False, True])
 def test_a_thread_that_outlives_its_event_loop_has_an_unknown_outcome(build, bank, has_ledger, tmp_path):
-    has_started, may_end = threading.Event(), threading.Event()
-
-    @tool("launch")
-    def worker(goal: str):
-        """A synchronous worker, which no cancellation can stop."""
-        has_started.set()
-        may_end.wait(60)
-        return bank.work(goal)
+    worker, has_started, may_end = held_worker(bank)
 
     async def stop_everything():  # as `asyncio.run` does on Ctrl-C or an exception
         running = asyncio.create_task(app.ainvoke(ask(), thread(), durability="sync"))

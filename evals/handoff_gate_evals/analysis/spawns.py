@@ -10,7 +10,7 @@ from handoff_gate_evals.analysis.calls import ToolCall
 from handoff_gate_evals.analysis.generations import Generation
 from handoff_gate_evals.analysis.messages import as_text, decoded, earlier_calls
 from handoff_gate_evals.analysis.tree import Node, Tree
-from handoff_gate_evals.analysis.workers import HANDOFF_PREFIX, WorkerFinder, agent_name
+from handoff_gate_evals.analysis.workers import HANDOFF_PREFIX, WorkerFinder, agent_name, handoff_target
 
 Outcome = Literal["worker", "gate_return", "refusal", "unknown", "paused"]
 
@@ -215,7 +215,7 @@ def _hands_back(spawn: Spawn) -> bool:
     """A swarm's agent returns control with the same kind of tool that gave it control."""
     if not spawn.call.name.startswith(HANDOFF_PREFIX):
         return False
-    target, caller = agent_name(spawn.call.name.removeprefix(HANDOFF_PREFIX)), spawn.caller
+    target, caller = handoff_target(spawn.call), spawn.caller
     while caller:
         if any(agent_name(above.observation.name) == target for above in caller.node.ancestors()):
             return True

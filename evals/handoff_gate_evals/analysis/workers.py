@@ -59,7 +59,7 @@ class WorkerFinder:
 
     def _node_after(self, call: ToolCall) -> list[Node]:
         """A handoff tool only routes; its worker is the next node of that name."""
-        name = agent_name(call.name.partition(_TO)[2])
+        name = handoff_target(call)
         named, taken = self._by_name[name], self._taken.get(name)
         start = max(call.node.index + 1, taken.stop if taken else 0)
         place = bisect_left(named, start, key=lambda node: node.index)
@@ -71,6 +71,10 @@ class WorkerFinder:
 
 def agent_name(name: str) -> str:
     return re.sub(r"\W+", "_", name.strip().lower())
+
+
+def handoff_target(call: ToolCall) -> str:
+    return agent_name(call.name.partition(_TO)[2])
 
 
 def _start(node: Node) -> float:

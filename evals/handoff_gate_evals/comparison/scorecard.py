@@ -212,9 +212,13 @@ def _word(cell: Cell) -> str:
     return re.sub(r"[\s-]+", "_", normalize("NFKC", _text(cell)).casefold().strip(" .:"))
 
 
+def first_spellings(names: Iterable[str], spellings: dict[str, str]) -> dict[str, str]:
+    """Names that differ only in letter case take the first spelling, which `spellings` keeps."""
+    return {name: spellings.setdefault(name.casefold(), name) for name in dict.fromkeys(names)}
+
+
 def _one_spelling(names: list[str], spellings: dict[str, str]) -> list[str]:
-    """Names that differ only in letter case take the first spelling."""
-    first = {name: spellings.setdefault(name.casefold(), name) for name in dict.fromkeys(names)}
+    first = first_spellings(names, spellings)
     return [first[name] for name in names]
 
 

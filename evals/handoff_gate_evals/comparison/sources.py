@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from handoff_gate_evals.comparison.episodes import KEY, RECORD_FIELDS, from_fields, from_records
-from handoff_gate_evals.comparison.scorecard import read_scorecard
+from handoff_gate_evals.comparison.scorecard import first_spellings, read_scorecard
 from handoff_gate_evals.delegation.study import STUDY_FILE
 from handoff_gate_evals.display import counted, one_line
 from handoff_gate_evals.errors import InputError
@@ -84,8 +84,7 @@ def _spelled_alike(sources: list[Source]) -> list[Source]:
     for column in ("task", "arm"):
         spellings: dict[str, str] = {}
         for place, source in sorted(enumerate(sources), key=lambda each: each[1].is_scorecard):
-            names = source.episodes[column].unique()
-            new = {name: spellings.setdefault(name.casefold(), name) for name in names}
+            new = first_spellings(source.episodes[column], spellings)
             if source.is_scorecard and len(set(new.values())) == len(new):
                 episodes = source.episodes.assign(**{column: source.episodes[column].map(new).astype(object)})
                 arms = [new[arm] for arm in source.arms] if column == "arm" else source.arms
