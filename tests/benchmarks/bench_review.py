@@ -1,4 +1,4 @@
-"""`handoff-gate review --json` on large JSON Lines exports, against parsing their rows and doing nothing.
+"""`handoff-gate review --json` on large JSON Lines exports, against the release and against parsing alone.
 
 The rows are copies of one trace that the Langfuse SDK records from a real graph, with 500 traces
 interleaved at a time. An argument sets another number of observations than a million.
@@ -11,13 +11,17 @@ import math
 import os
 import subprocess
 import sys
+import tarfile
 import time
 import zipfile
 from contextlib import suppress
 from functools import partial
+from io import BytesIO
 from pathlib import Path
+from statistics import fmean
 from tempfile import TemporaryDirectory
 from timeit import repeat
+from typing import NamedTuple
 
 import psutil
 
@@ -31,6 +35,7 @@ from tests.support.other_formats import FORMATS
 
 SECONDS, MEGABYTES, GROWTH = 60, 1024, 12
 INTERLEAVED = 500
+RELEASE = "d45d668"
 
 
 def many_traces(path, rows, size):
@@ -58,41 +63,92 @@ def one_trace(path, _, size):
     return workers
 
 
+class Cost(NamedTuple):
+    seconds: float
+    cpu: float
+    megabytes: float
+
+
 def wait_for(child):
     """Its resource usage, and the peak megabytes of it and its own processes together."""
     process, peak = psutil.Process(child.pid), 0
     while not (ended := os.wait4(child.pid, os.WNOHANG))[0]:
         with suppress(psutil.Error):
             peak = max(peak, sum(each.memory_info().rss for each in (process, *process.children())))
-        time.sleep(0.25)
+        time.sleep(0.05)
     _, child.returncode, usage = ended
     return usage, peak / 2**20
 
 
-def measure(write, rows, size):
+def released_source(folder):
+    """The import path of the release, unpacked from this repository's history. None without that history."""
+    packages = ["evals", "harness", "plugin", "graphs", "cohorts"]
+    try:
+        archive = subprocess.run(["git", "archive", RELEASE, *packages], capture_output=True, check=True)
+    except (OSError, subprocess.CalledProcessError):
+        return None
+    with tarfile.open(fileobj=BytesIO(archive.stdout)) as files:
+        files.extractall(folder, filter="data")
+    return os.pathsep.join(str(Path(folder, package)) for package in packages)
+
+
+def run(export, source=None):
+    """The totals and the cost of one review. `source` is the import path of another version."""
+    output, env = export.with_name("review.json"), {"PYTHONPATH": source} if source else {}
+    started = time.perf_counter()
+    with output.open("w") as file:
+        child = subprocess.Popen([COMMAND, "review", export, "--json"], stdout=file, env=os.environ | env)
+        usage, megabytes = wait_for(child)
+    cost = Cost(time.perf_counter() - started, usage.ru_utime + usage.ru_stime, megabytes)
+    return json.loads(output.read_text())["totals"], cost
+
+
+def measure(write, rows, size, release=None):
+    """The cost now, and that of the release if it is given."""
     with TemporaryDirectory() as folder:
-        export, output = Path(folder, "export.jsonl"), Path(folder, "review.json")
+        export = Path(folder, "export.jsonl")
         workers = write(export, rows, size)
-        started = time.perf_counter()
-        with output.open("w") as file:
-            child = subprocess.Popen([COMMAND, "review", export, "--json"], stdout=file)
-            usage, megabytes = wait_for(child)
-        seconds = time.perf_counter() - started
-        totals = json.loads(output.read_text())["totals"]
-        assert totals["workers"] == workers, totals
+        costs = {None: [], release: []}
+        # In this order, a machine that gets faster or slower favours neither version.
+        for source in (release, None, None, release) if release else (None,):
+            totals, cost = run(export, source)
+            assert totals["workers"] == workers, totals
+            costs[source].append(cost)
+        now, then = (Cost(*map(fmean, zip(*costs[source], strict=True))) for source in (None, release))
 
         started = time.process_time()
         with export.open() as file:
             for line in file:
                 json.loads(line)
         parsing = time.process_time() - started
-        cpu = usage.ru_utime + usage.ru_stime
         print(
             f"{totals['observations']:>9,} observations in {totals['traces']:>6,} traces, "
-            f"{export.stat().st_size / 2**20:>5,.0f} MB: {seconds:5.1f} s, {cpu:5.1f} s of CPU "
-            f"({cpu / parsing:.1f}x json.loads alone), peak {megabytes:,.0f} MB"
+            f"{export.stat().st_size / 2**20:>5,.0f} MB: {now.seconds:5.1f} s, {now.cpu:5.1f} s of CPU "
+            f"({now.cpu / parsing:.1f}x json.loads alone), peak {now.megabytes:,.0f} MB"
         )
-    return seconds, cpu, megabytes
+    if not release:
+        return now, None
+    print(
+        f"  the release: {then.seconds:.1f} s, {then.cpu:.1f} s of CPU, peak {then.megabytes:,.0f} MB; now "
+        f"{now.cpu / then.cpu:.2f}x its CPU and {now.megabytes / then.megabytes:.2f}x its memory"
+    )
+    return now, then
+
+
+def langfuse_budget(write, rows, size, release):
+    """What is over the budget on one kind of export."""
+    small, _ = measure(write, rows, size // 10)
+    now, then = measure(write, rows, size, release)
+    print(f"  ten times the rows cost {now.cpu / small.cpu:.1f} times the CPU")
+    limits = {
+        "seconds": (now.seconds, SECONDS),
+        "MB": (now.megabytes, MEGABYTES),
+        "growth": (now.cpu / small.cpu, GROWTH),
+    }
+    if then:
+        limits["CPU against the release"] = now.cpu, then.cpu
+        limits["MB against the release"] = now.megabytes, then.megabytes
+    return [f"{name}: {value:.1f} > {limit:.1f}" for name, (value, limit) in limits.items() if value > limit]
 
 
 def other_formats(size):
@@ -138,19 +194,11 @@ def main(size=1_000_000):
     accuracy()
     growths = other_formats(size // 20).items()
     missed = [f"growth of {name}: {growth:.1f} > {GROWTH}" for name, growth in growths if growth > GROWTH]
-    for write, largest in ((many_traces, size), (one_trace, size // 10)):
-        (_, small, _), (seconds, large, megabytes) = (
-            measure(write, rows, n) for n in (largest // 10, largest)
-        )
-        print(f"  ten times the rows cost {large / small:.1f} times the CPU")
-        limits = {
-            "seconds": (seconds, SECONDS),
-            "MB": (megabytes, MEGABYTES),
-            "growth": (large / small, GROWTH),
-        }
-        missed += [
-            f"{name}: {value:.1f} > {limit}" for name, (value, limit) in limits.items() if value > limit
-        ]
+    with TemporaryDirectory() as folder:
+        if not (release := released_source(folder)):
+            print(f"  Not compared with the release: git does not have its commit, {RELEASE}.")
+        missed += langfuse_budget(many_traces, rows, size, release)
+        missed += langfuse_budget(one_trace, rows, size // 10, release)
     if missed:
         sys.exit(f"Over the budget: {'; '.join(missed)}")
 

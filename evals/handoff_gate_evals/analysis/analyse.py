@@ -1,6 +1,8 @@
 """Reads one trace in steps: its tree, model calls, tool calls, spawn attempts and repeats."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+
+from msgspec import Struct, field
 
 from handoff_gate_evals.analysis import messages
 from handoff_gate_evals.analysis.calls import find_calls
@@ -27,8 +29,7 @@ class ToolRoles:
     writes: frozenset[str] = frozenset()
 
 
-@dataclass(slots=True, eq=False, kw_only=True)
-class Analysis:
+class Analysis(Struct, eq=False, kw_only=True):
     """Every list is in tree order, and leaves out what was recorded a second time."""
 
     trace: Trace
@@ -61,8 +62,9 @@ class Analysis:
     @property
     def tokens_outside_generations(self) -> int:
         """Usage on other types of observation. It sums up model calls, or is no model's, and never counts."""
-        others = (node.observation for node in self.nodes if node.observation.usage)
-        return sum(t.total for each in others if each.type != "GENERATION" and (t := read_tokens(each.usage)))
+        recorded = [node.observation for node in self.nodes if node.observation.usage]
+        others = [read_tokens(each.usage) for each in recorded if each.type != "GENERATION"]
+        return sum([tokens.total for tokens in others if tokens])
 
     @property
     def untraced_workers(self) -> list[Spawn]:
@@ -89,9 +91,11 @@ def analyse(trace: Trace, tools: ToolRoles | None = None, before: WritesByCall |
     tools = tools or ToolRoles()
     tree = Tree(trace)
     copies = find_copies(tree)
-    double_counted = sum(copy.model_calls for copy in copies)
-    copied = {node for copy in copies for node in tree.under(copy)}
-    nodes = [node for node in tree.nodes if node not in copied] if copied else tree.nodes
+    nodes, double_counted = tree.nodes, 0
+    if copies:
+        copied = {node for copy in copies for node in tree.under(copy)}
+        nodes = [node for node in nodes if node not in copied]
+        double_counted = sum(copy.model_calls for copy in copies)
     echoes, summed = keep_each_call_once(tree, nodes)
 
     generations = [Generation.of(node) for node in nodes if node.observation.type == "GENERATION"]
@@ -147,15 +151,18 @@ def _assign_workers(tree: Tree, generations: list[Generation], calls: list[ToolC
 
 
 def _assign_roles(tree: Tree, generations: list[Generation], spawns: list[Spawn], tools: ToolRoles) -> None:
-    top = next((each for each in generations if not each.worker), None)
-    offered = messages.offered_tools(top.observation.input) if top else ()
-    plans = bool(spawns) or any(is_spawn_tool(name, tools.spawns) for name in offered)
+    plans = bool(spawns) or _is_offered_a_spawn_tool(generations, tools)
     paused = {n for s in spawns if s.outcome == "paused" and s.call.span for n in tree.under(s.call.span)}
     for generation in generations:
         if generation.worker or generation.node in paused:
             generation.role = "peer" if generation.worker and generation.worker.is_peer else "worker"
         elif plans:
             generation.role = "planner"
+
+
+def _is_offered_a_spawn_tool(generations: list[Generation], tools: ToolRoles) -> bool:
+    offered = messages.offered_tools(generations[0].observation.input) if generations else ()
+    return any(is_spawn_tool(name, tools.spawns) for name in offered)
 
 
 def _succeeded(spawn: Spawn) -> bool | None:
@@ -177,11 +184,13 @@ def _succeeded(spawn: Spawn) -> bool | None:
 
 
 def _sees_requests(nodes: list[Node], generations: list[Generation], spawns: list[Spawn]) -> bool:
-    if not any(generation.is_blind for generation in generations):
+    if not [generation for generation in generations if generation.is_blind]:
         # A tool span that nobody asked for, after a reply in plain text, means that outputs are masked.
         unasked = [s.node.index for s in spawns if s.call.span and not s.call.generation and not s.event]
-        texts = (each for each in generations if not each.worker and isinstance(each.observation.output, str))
-        return not unasked or not any(each.node.index < unasked[-1] for each in texts)
+        return not unasked or not any(
+            not each.worker and isinstance(each.observation.output, str) and each.node.index < unasked[-1]
+            for each in generations
+        )
     if spawns:
         return all(spawn.event for spawn in spawns)  # A gate leaves a span for every attempt.
     # Some libraries put the text on other spans. With text there and no spawn in sight, there was none.

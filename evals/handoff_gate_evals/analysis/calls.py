@@ -15,6 +15,7 @@ from handoff_gate_evals.traces.model import Observation
 
 _LOOK_BACK = 200
 """How many open requests a span is compared with. It keeps the join linear."""
+_TOOL_PREFIX = re.compile("^(execute_tool|Function:) ")
 
 
 def find_calls(nodes: list[Node], generations: list[Generation]) -> list[ToolCall]:
@@ -23,10 +24,12 @@ def find_calls(nodes: list[Node], generations: list[Generation]) -> list[ToolCal
     by_name: dict[str, list[ToolCall]] = defaultdict(list)
     calls: list[ToolCall] = []
     for generation in generations:
-        for identity, name, args in messages.requests(generation.observation.output):
-            call = ToolCall(name, identity, args, generation.node, generation)
-            for group in (calls, generation.calls, by_id[identity], by_name[snake_case(name)]):
-                group.append(call)
+        for asked in messages.requests(generation.observation.output):
+            call = ToolCall(asked.name, asked.id, asked.args, generation.node, generation)
+            calls.append(call)
+            generation.calls.append(call)
+            by_id[call.id].append(call)
+            by_name[snake_case(call.name)].append(call)
 
     recorded: dict[str | None, Node] = {}
     for node in nodes:
@@ -68,7 +71,7 @@ def _next_agent(nodes: list[Node], handoff: Node) -> str:
 
 
 def _tool_name(span: Observation) -> str:
-    return str(span.metadata.get("tool_name") or re.sub("^(execute_tool|Function:) ", "", span.name))
+    return str(span.metadata.get("tool_name") or _TOOL_PREFIX.sub("", span.name))
 
 
 def _is_recorded_again(node: Node, name: str, with_same_id: Node | None) -> bool:
@@ -79,12 +82,12 @@ def _is_recorded_again(node: Node, name: str, with_same_id: Node | None) -> bool
         and at_one_time(node.observation, with_same_id.observation)
     ):
         return node.observation.name != with_same_id.observation.name
-    for above in node.ancestors():
-        if is_tool(above):
-            return above.model_calls == node.model_calls and snake_case(
-                _tool_name(above.observation)
-            ) == snake_case(name)
-    return False
+    above = node.parent
+    while above and not is_tool(above):
+        above = above.parent
+    if not above or above.model_calls != node.model_calls:
+        return False
+    return snake_case(_tool_name(above.observation)) == snake_case(name)
 
 
 def _span_args(span: Observation) -> Any:
@@ -125,7 +128,8 @@ def _attach(call: ToolCall, node: Node) -> ToolCall:
     call.node = call.span = node
     call.id = call.id or _span_call_id(span)
     call.args = _span_args(span) if call.args is None else call.args
-    call.result, call.is_error = messages.tool_answer(decoded(span.output))
+    answer = messages.tool_answer(decoded(span.output))
+    call.result, call.is_error = answer.content, answer.is_error
     if span.level == "ERROR":
         call.result, call.is_error = call.result or span.status_message, True
     return call

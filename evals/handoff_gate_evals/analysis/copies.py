@@ -1,6 +1,7 @@
 """Counting each model call once, however many handlers and instrumentations recorded it."""
 
 from collections import defaultdict, deque
+from math import inf
 from typing import Any
 
 from msgspec.structs import replace
@@ -21,20 +22,24 @@ def find_copies(tree: Tree) -> list[Node]:
     Equal calls alone prove nothing: an app may sample one prompt several times at once.
     """
     copies: set[Node] = set()
-    index = 0
-    while index < len(tree.nodes):
-        node = tree.nodes[index]
-        if node.model_calls < 2 or node in copies:
-            index = node.stop
+    stop = 0
+    for node in tree.nodes:
+        if node.model_calls < 2 or node.index < stop:
             continue
-        index += 1
+        if node in copies:
+            stop = node.stop
+            continue
         earlier = None
         for child in node.children:
-            if child.model_calls:
-                if _repeats_parent(tree, child, node) or (earlier and _repeats_sibling(tree, child, earlier)):
-                    copies.add(child)
-                earlier = child
-    return sorted(copies, key=lambda node: node.index)
+            if not child.model_calls:
+                continue
+            name = child.observation.name
+            if (name == node.observation.name and _repeats_parent(tree, child, node)) or (
+                earlier and name == earlier.observation.name and _repeats_sibling(tree, child, earlier)
+            ):
+                copies.add(child)
+            earlier = child
+    return [node for node in tree.nodes if node in copies] if copies else []
 
 
 def keep_each_call_once(tree: Tree, nodes: list[Node]) -> tuple[list[Node], list[Node]]:
@@ -103,8 +108,14 @@ def _join(tree: Tree, kept: Node, echo: Node) -> list[Node]:
 def _join_side_by_side(tree: Tree, generations: list[Node]) -> list[Node]:
     echoes = []
     running: dict[str, deque[Node]] = defaultdict(lambda: deque(maxlen=_MOST_AT_ONCE))
+    latest_end = -inf
     for node in sorted(generations, key=lambda node: node.observation.start or 0):
         seen = node.observation
+        is_alone, latest_end = latest_end < (seen.start or 0), max(latest_end, seen.end or 0)
+        if is_alone:
+            running.clear()
+            running[seen.name].append(node)
+            continue
         for name in [name for name, group in running.items() if _ended_before(group[-1], seen)]:
             del running[name]
         others = (other for name, group in running.items() if name != seen.name for other in group)
@@ -160,13 +171,15 @@ def _same_reply(one: Any, other: Any) -> bool:
     if not ours or not theirs:
         return not ours and not theirs and said(one) == said(other) != ""
     return len(ours) == len(theirs) and all(
-        a.id == b.id if a.id and b.id else a[1:] == b[1:] for a, b in zip(ours, theirs, strict=True)
+        a.id == b.id if a.id and b.id else (a.name, a.args) == (b.name, b.args)
+        for a, b in zip(ours, theirs, strict=True)
     )
 
 
 def _repeats_parent(tree: Tree, child: Node, parent: Node) -> bool:
-    others = parent.model_calls - child.model_calls
-    if not 0 < others <= child.model_calls or not _alike(child.observation, parent.observation):
+    if not _alike(child.observation, parent.observation):
+        return False
+    if not 0 < parent.model_calls - child.model_calls <= child.model_calls:
         return False
     outside = tree.nodes[parent.index : child.index] + tree.nodes[child.stop : parent.stop]
     inside = tree.under(child)
@@ -179,10 +192,12 @@ def _repeats_parent(tree: Tree, child: Node, parent: Node) -> bool:
 
 def _repeats_sibling(tree: Tree, node: Node, earlier: Node) -> bool:
     one, other = node.observation, earlier.observation
+    if not _alike(one, other):
+        return False
     task = graph_task(one)
     if task != graph_task(other) or not (task or one.type == "GENERATION"):
         return False
-    if not _alike(one, other) or not _overlap(one, other) or one.type == "TOOL":
+    if not _overlap(one, other) or one.type == "TOOL":
         return False
     generations = _generations(tree.under(node))
     has_call_id = any(request.id for each in generations for request in requests(each.output))

@@ -45,29 +45,35 @@ def tally_spawns(analysis: Analysis) -> dict[str, tuple[int, bool]]:
     is_whole = not analysis.lost_spawns and bool(analysis.generations or spawns or not analysis.calls)
     sees_requests = analysis.sees_requests and is_whole
     outcomes = [spawn.outcome for spawn in spawns]
-    sees_spans = bool(analysis.calls) and all(call.name for call in analysis.calls)
-    sees_workers = is_whole and "unknown" not in outcomes and (sees_requests or sees_spans)
+    sees_spans = sees_requests or (bool(analysis.calls) and all(call.name for call in analysis.calls))
+    sees_workers = is_whole and "unknown" not in outcomes and sees_spans
     sees_all = sees_workers and sees_requests
     sees_repeats = sees_workers and analysis.sees_repeats
-    sees_results = sees_workers and all(spawn.succeeded is not None for spawn in spawns)
+    sees_results = sees_workers and None not in [spawn.succeeded for spawn in spawns]
     # Only a span shows a gate's return, so an export that lost spans, or their names, cannot rule one out.
     sees_gate = sees_workers or (
         not analysis.tree.orphans and all(node.observation.name for node in analysis.nodes)
     )
+    duplicates = possible = idle = unequipped = 0
+    sees_askers = True
+    for spawn in spawns:
+        duplicates += spawn.is_duplicate
+        possible += spawn.is_possible_duplicate
+        idle += spawn.used_no_tool
+        unequipped += spawn.lacked_tools
+        if spawn.repeats and not spawn.call.generation:
+            sees_askers = False
     return {
         "spawn_attempts": (len(spawns), sees_requests),
         "workers": (outcomes.count("worker"), sees_workers),
         "gate_returns": (outcomes.count("gate_return"), sees_gate),
         "refusals": (outcomes.count("refusal"), sees_all),
-        "duplicate_workers": (sum(spawn.is_duplicate for spawn in spawns), sees_repeats),
-        "possible_duplicates": (sum(spawn.is_possible_duplicate for spawn in spawns), sees_workers),
-        "repeated_writes": (sum(bool(call.repeats) for call in analysis.calls), analysis.sees_writes),
-        "zero_tool_workers": (sum(spawn.used_no_tool for spawn in spawns), sees_results),
-        "spawns_without_tools": (sum(spawn.lacked_tools for spawn in spawns), sees_all),
-        "wasted_turns": (
-            sum(each.wasted for each in analysis.generations),
-            sees_repeats and all(spawn.call.generation for spawn in spawns if spawn.repeats),
-        ),
+        "duplicate_workers": (duplicates, sees_repeats),
+        "possible_duplicates": (possible, sees_workers),
+        "repeated_writes": (len([call for call in analysis.calls if call.repeats]), analysis.sees_writes),
+        "zero_tool_workers": (idle, sees_results),
+        "spawns_without_tools": (unequipped, sees_all),
+        "wasted_turns": (sum([each.wasted for each in analysis.generations]), sees_repeats and sees_askers),
     }
 
 

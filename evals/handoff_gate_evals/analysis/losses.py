@@ -15,18 +15,20 @@ def lost_requests(generations: list[Generation], calls: list[ToolCall]) -> list[
     so those of the first prompt count only if the run began with a message from the user.
     """
     known = {call.id for call in calls if call.generation}
-    if None in known or any(each.is_blind for each in generations):
+    if None in known:
         return []
     first: dict[Spawn | None, Generation] = {}
     last: dict[Spawn | None, Generation] = {}
     for generation in generations:
+        if generation.is_blind:
+            return []
         first.setdefault(generation.worker, generation)
         last[generation.worker] = generation
     lost: list[tuple[Node, str]] = []
     for worker, generation in last.items():
         prompt = messages.listed(generation.observation.input)
-        answered = (each.get("tool_call_id") for each in prompt if isinstance(each, dict))
-        if all(identity in known for identity in answered if isinstance(identity, str)):
+        answered = [each.get("tool_call_id") for each in prompt if isinstance(each, dict)]
+        if known.issuperset([identity for identity in answered if isinstance(identity, str)]):
             continue
         missing = [
             request
@@ -52,8 +54,11 @@ def _began_with_a_request(node: Node) -> bool:
 
 def lost_turns(nodes: list[Node], generations: list[Generation]) -> list[Node]:
     """A model step with a reply and no model call, or an agent whose final answer no recorded call gave."""
-    empty = (node for node in nodes if not node.model_calls and node.observation.name in ("model", "agent"))
-    lost = [node for node in empty if _last_reply(node)]
+    lost = [
+        node
+        for node in nodes
+        if not node.model_calls and node.observation.name in ("model", "agent") and _last_reply(node)
+    ]
     last_turns = {each.node.parent.parent: each for each in generations if each.node.parent}
     for agent, turn in last_turns.items():
         if not agent or not turn.calls or any(call.is_handoff for call in turn.calls):

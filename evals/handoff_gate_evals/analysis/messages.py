@@ -2,7 +2,9 @@
 
 import re
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
+
+from msgspec import Struct
 
 from handoff_gate_evals.traces.json_text import as_text, decoded
 
@@ -27,13 +29,13 @@ _GOAL_ARGUMENTS = (
 _HANDED_OFF = re.compile(r'Successfully transferred |"goto"|"assistant"')
 
 
-class Request(NamedTuple):
+class Request(Struct, gc=False):
     id: str | None
     name: str
     args: Any
 
 
-class Answer(NamedTuple):
+class Answer(Struct, gc=False):
     content: Any
     is_error: bool
 
@@ -56,7 +58,11 @@ def requests(output: Any, depth: int = 0) -> list[Request]:
         return []
     if output.get("type") in _CALL_TYPES:
         return _request(output)
-    if listed := [call for key in _CALL_LISTS if isinstance(output.get(key), list) for call in output[key]]:
+    listed = []
+    for key in _CALL_LISTS:
+        if isinstance(output.get(key), list):
+            listed += output[key]
+    if listed:
         return [request for call in listed for request in _request(decoded(call))]
     if single := output.get("function_call") or output.get("functionCall") or output.get("toolUse"):
         return _request(single)
@@ -143,15 +149,9 @@ def said(output: Any, depth: int = 0) -> str:
     if isinstance(output, list) and depth < 8:
         return "\n".join(filter(None, (said(part, depth + 1) for part in output)))
     if isinstance(output, dict) and depth < 8:
-        keys = ("content", "text", "parts", "message", "choices", "candidates", "output")
-        return next(
-            (
-                said(output[key], depth + 1) or _structured(output[key], key)
-                for key in keys
-                if output.get(key)
-            ),
-            "",
-        )
+        for key in ("content", "text", "parts", "message", "choices", "candidates", "output"):
+            if inner := output.get(key):
+                return said(inner, depth + 1) or _structured(inner, key)
     return output.strip() if isinstance(output, str) else ""
 
 
@@ -190,7 +190,9 @@ def chooses(output: Any, name: str) -> bool:
 def main_text(goal: Any) -> str:
     """The argument that says what is to be done, or else all of them."""
     if isinstance(goal, dict):
-        goal = next((goal[name] for name in _GOAL_ARGUMENTS if name in goal), goal)
+        for name in _GOAL_ARGUMENTS:
+            if name in goal:
+                return as_text(goal[name] or None)
     return as_text(goal or None)
 
 
@@ -219,8 +221,9 @@ def listed(value: Any) -> list[Any]:
 
 
 def _definition(message: dict[str, Any]) -> str | None:
-    content = message.get("content")
-    if message.get("role") != "tool" or "tool_call_id" in message or not isinstance(content, dict):
+    if message.get("role") != "tool" or "tool_call_id" in message:
+        return None
+    if not isinstance(content := message.get("content"), dict):
         return None
     body = content["function"] if isinstance(content.get("function"), dict) else content
     return str(body.get("name") or body.get("type"))

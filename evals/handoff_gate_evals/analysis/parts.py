@@ -21,6 +21,7 @@ OVER_TOOL_NAMES = re.compile(
     r"|(unknown|unregistered|unavailable) tools?",
     re.IGNORECASE,
 )
+_SPECIAL_ARGUMENTS = AGENT_ARGUMENTS | {"name", "follow_up"}
 _UNKNOWN_TOOL = re.compile(r"No tool named '|Error: \S+ is not a valid tool")
 _PLACEHOLDER = re.compile(r"\[(HIDDEN|REDACTED|MASKED)([:_ ][^\]]{0,80})?\]")
 _QUESTION = re.compile(
@@ -148,7 +149,7 @@ class Spawn:
 
     def __post_init__(self) -> None:
         self.worker, self.goal = self.call.name, (args := self.call.args)
-        if isinstance(args, dict):
+        if isinstance(args, dict) and not _SPECIAL_ARGUMENTS.isdisjoint(args):
             picks = {"name"} if self.is_peer else AGENT_ARGUMENTS
             for name in sorted(args.keys() & picks):
                 self.worker += "/" + " ".join(as_text(args[name]).casefold().split()) if args[name] else ""
@@ -201,7 +202,7 @@ class Spawn:
         result = self.call.result
         if isinstance(result, dict) and type(result.get("tool_calls")) is int:
             return bool(result["tool_calls"] == 0)  # The worker's own count leaves out searching for tools.
-        if not self.generations or any(each.calls or each.is_blind for each in self.generations):
+        if not self.generations or [each for each in self.generations if each.calls or each.is_blind]:
             return False
         return not any(map(_holds_tool, self.roots))  # Its request may be masked, or come before a pause.
 

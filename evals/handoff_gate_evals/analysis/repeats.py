@@ -42,17 +42,16 @@ class Turns:
             latest[generation.worker] = generation
 
     def of(self, call: ToolCall) -> Hashable:
-        run = None
-        for above in call.node.ancestors():
+        run, above = None, call.node.parent
+        while above:
             # With no request to go by, each run of the outermost agent is a turn.
             if not call.generation and is_agent(above):
                 run = above
-            if (
-                above.observation.metadata.get("is_langchain_root") in (True, "true")
-                or not above.observation.parent_id
-            ):
-                return run or above, self._numbers.get(call.generation, 0)
-        return run, self._numbers.get(call.generation, 0)
+            seen = above.observation
+            if not seen.parent_id or seen.metadata.get("is_langchain_root") in (True, "true"):
+                break
+            above = above.parent
+        return run or above, self._numbers.get(call.generation, 0)
 
 
 def _starts_turn(generation: Generation, before: Generation) -> bool:
@@ -136,10 +135,14 @@ def call_key(call: ToolCall) -> bytes | None:
 def _is_masked(value: object) -> bool:
     """Two values that were both hidden from the trace are not known to be equal."""
     if isinstance(value, dict):
-        return any(isinstance(item, str) and item and _is_masked(item) for item in value.values())
-    return isinstance(value, str) and (
-        not value.strip("*") or value.strip("<>[]_").lower() in ("redacted", "masked")
-    )
+        for item in value.values():
+            if isinstance(item, str) and item and _is_mask(item):
+                return True
+    return isinstance(value, str) and _is_mask(value)
+
+
+def _is_mask(text: str) -> bool:
+    return not text.strip("*") or text.strip("<>[]_").lower() in ("redacted", "masked")
 
 
 @dataclass(slots=True)

@@ -6,7 +6,6 @@ holds both to the same answers.
 
 import re
 import unicodedata
-from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
 
@@ -18,20 +17,22 @@ AGENT_ARGUMENTS = frozenset(
 )
 """The arguments that pick an agent. They belong to the worker, and not to its goal."""
 
-_STANDS_ALONE = re.compile(r"[\u3040-\u30ff\u3400-\u9fff$\xa2-\xa5\u20a0-\u20bf]")
+_STANDS_ALONE = re.compile(r"([\u3040-\u30ff\u3400-\u9fff$\xa2-\xa5\u20a0-\u20bf])")
 # A long dash before a number, and the dash of a grade or a blood group, are signs and no punctuation.
 _MINUS = re.compile(r"\u2013(?=[\d$\u20ac\xa3])|(?:(?<=\b[A-Z])|(?<=\bAB))-(?!\w)")
 _BETWEEN_WORDS = re.compile(
-    r"""[;!"`()\[\]\u2018\u201c\u201d\xab\xbb\u2013\u2014\u3001\u3002](?!=)
+    r"""(?=[^\w\s])(?:                          # Looking for punctuation first is much faster.
+        [;!"`()\[\]\u2018\u201c\u201d\xab\xbb\u2013\u2014\u3001\u3002](?!=)
       | (?<!\d), | ,(?!\d)                      # A comma counts only inside a number.
       | [:?'\u2019]+(?![\w/\\]) | (?<!\w)[:?'\u2019]+
       | (?<=[^\s.])\.+(?![\w/.]) | (?<!\S)(?:\.|\.{3,})(?!\S)
       | -+(?=\s|$)(?!\s*[\d$\u20ac\xa3])        # A dash before a number is its sign.
-    """,
+    )""",
     re.VERBOSE,
 )
 _ORDINARY_WORD = re.compile(r"[^\W\d_]+(?:[-'][^\W\d_]+)*")
 _NAME_OR_NUMBER = re.compile(r"(?<=[a-z,] )[A-Z][a-z]\w*|\d+(?:[.,]\d+)*")
+_NUMBER_OR_WORD = re.compile(r"\d+(?:[.,]\d+)*|\w+")
 
 _FAILING_STATUSES = ("error", "failed", "failure", "incomplete", "partial", "timeout")
 _FAILURE_TEXT = re.compile(
@@ -61,32 +62,40 @@ _OWN_BOOKKEEPING = ("final_answer", "final_result", "write_todos", "todo_write")
 
 def spelling(arguments: Any) -> str:
     """Equal for the same goal, whatever its spacing, punctuation and the case of ordinary words."""
-    fields = ((path, _spelled(text)) for path, text in leaves(arguments))
-    return "\n".join(sorted(f"{path}={text}" for path, text in fields if text))
+    fields = [f"{path}={spelled}" for path, text in leaves(arguments) if (spelled := _spelled(text))]
+    return "\n".join(sorted(fields))
 
 
-def leaves(value: Any) -> Iterator[tuple[str, str]]:
+def leaves(value: Any) -> list[tuple[str, str]]:
     """Each value in nested arguments as text, with the path to it."""
-    pending = [("", value)]
+    found, pending = [], [("", value)]
     while pending:
         path, value = pending.pop()
-        if isinstance(value, dict | list):
-            items = value.items() if isinstance(value, dict) else enumerate(value)
-            pending += [(f"{path}.{name}", item) for name, item in items]
+        if isinstance(value, str):
+            found.append((path, value))
+        elif isinstance(value, dict | list):
+            for name, item in value.items() if isinstance(value, dict) else enumerate(value):
+                pending.append((f"{path}.{name}", item))
         elif value is not None:
-            yield path, str(int(value) if isinstance(value, float) and value.is_integer() else value)
+            found.append(
+                (path, str(int(value) if isinstance(value, float) and value.is_integer() else value))
+            )
+    return found
 
 
-@lru_cache(maxsize=256)
 def _spelled(text: str) -> str:
-    text = _STANDS_ALONE.sub(r" \g<0> ", _MINUS.sub("\u2212", unicodedata.normalize("NFKC", text)))
-    words = _BETWEEN_WORDS.sub(" ", text).replace("\u2019", "'").split()
-    return " ".join(word.casefold() if _is_ordinary(word) else word for word in words)
+    text = unicodedata.normalize("NFKC", text)
+    if "-" in text or "\u2013" in text:
+        text = _MINUS.sub("\u2212", text)
+    text = _BETWEEN_WORDS.sub(" ", " ".join(_STANDS_ALONE.split(text))).replace("\u2019", "'")
+    words = [word if word.isascii() and word.islower() else _folded(word) for word in text.split()]
+    return " ".join(words)
 
 
-def _is_ordinary(word: str) -> bool:
-    """An id keeps its case, even one of letters alone, such as "aBxQ"."""
-    return bool(_ORDINARY_WORD.fullmatch(word)) and (word.isupper() or word[1:].islower() or word.istitle())
+def _folded(word: str) -> str:
+    """An ordinary word loses its case. An id keeps it, even one of letters alone, such as "aBxQ"."""
+    has_usual_case = word.istitle() or word.isupper() or word[1:].islower()
+    return word.casefold() if has_usual_case and (word.isalpha() or _ORDINARY_WORD.fullmatch(word)) else word
 
 
 def swaps_a_detail(one: Any, other: Any) -> bool:
@@ -97,20 +106,29 @@ def swaps_a_detail(one: Any, other: Any) -> bool:
 
 def differs_only_in_details(one: Any, other: Any) -> bool:
     """Whether two goals are one sentence with other names or numbers in it."""
-    is_one_sentence = _NAME_OR_NUMBER.sub("#", _prose(one)) == _NAME_OR_NUMBER.sub("#", _prose(other))
-    return is_one_sentence and swaps_a_detail(one, other)
+    ours, theirs = _prose(one), _prose(other)
+    is_one_sentence = ours.count(" ") == theirs.count(" ") and (
+        _NAME_OR_NUMBER.sub("#", ours) == _NAME_OR_NUMBER.sub("#", theirs)
+    )
+    return is_one_sentence and swaps_a_detail(ours, theirs)
 
 
 def _prose(goal: Any) -> str:
-    return "\n".join([text for _, text in sorted(leaves(goal))])
+    if isinstance(goal, dict) and len(goal) == 1:
+        [goal] = goal.values()
+    return goal if isinstance(goal, str) else "\n".join([text for _, text in sorted(leaves(goal))])
 
 
 def _details_missing(text: str, other: str) -> set[str]:
-    others = {word.replace(",", "") for word in re.findall(r"\d+(?:[.,]\d+)*|\w+", other.casefold())}
-    missing = (
-        each for each in _NAME_OR_NUMBER.findall(text) if each.casefold().replace(",", "") not in others
-    )
-    return {"number" if each[0].isdigit() else "name" for each in missing}
+    """The kinds of detail, of "name" and "number", of which the text has one that the other lacks."""
+    if not (details := _NAME_OR_NUMBER.findall(text)):
+        return set()
+    others = {word.replace(",", "") for word in _NUMBER_OR_WORD.findall(other.casefold())}
+    return {
+        "number" if each[0].isdigit() else "name"
+        for each in details
+        if each.casefold().replace(",", "") not in others
+    }
 
 
 def is_failure(result: Any) -> bool:
@@ -126,12 +144,16 @@ def reports_failure(result: Any) -> bool:
         result = _fields(text)
     if not result or not isinstance(result, dict):
         return False
-    status, error, success, ok = (
-        str(result[name]).strip().lower() if name in result else ""
-        for name in ("status", "error", "success", "ok")
-    )
-    has_error = error not in ("", "none", "null", "false", "0", "[]", "{}")
-    return status in _FAILING_STATUSES or has_error or "false" in (success, ok)
+    for name in ("status", "error", "success", "ok"):
+        if name in result and _is_failing(name, str(result[name]).strip().lower()):
+            return True
+    return False
+
+
+def _is_failing(field: str, value: str) -> bool:
+    if field == "error":
+        return value not in ("", "none", "null", "false", "0", "[]", "{}")
+    return value in _FAILING_STATUSES if field == "status" else value == "false"
 
 
 def _fields(text: str) -> Any:

@@ -69,16 +69,16 @@ def find_spawns(
 ) -> tuple[list[Spawn], Owners]:
     """The attempts in the order of the requests, each with its outcome and its worker's spans."""
     events = [node for node in nodes if node.observation.name in GATE_EVENTS]
-    named = {*spawn_tools, *(event_field(event, "tool") for event in events)}
+    named = {*spawn_tools, *[event_field(event, "tool") for event in events]}
     known = {call.name for call in calls if _is_known_spawn(call)}
-    located = {
-        spawn.call: spawn
-        for spawn in (
-            *workers_run_by_hand(tree, generations),
-            *briefed_workers(generations),
-            *agents_elsewhere(nodes, calls),
-        )
-    }
+    agents = [node for node in nodes if node.observation.type in ("AGENT", "SPAN") and is_agent(node)]
+    elsewhere: list[Spawn] = []
+    if not all(call.span for call in calls):
+        elsewhere += workers_run_by_hand(tree, generations)
+    elsewhere += briefed_workers(generations)
+    if agents:
+        elsewhere += agents_elsewhere(agents, calls)
+    located = {spawn.call: spawn for spawn in elsewhere}
     named |= {
         call.name
         for call in calls
@@ -89,9 +89,14 @@ def find_spawns(
         for call in calls
         if call.name in named or call.name in known
     ]
-    _join_events(spawns, events)
+    if events:
+        _join_events(spawns, events)
     gated = {event.parent for event in events}
-    unasked = [*located.values(), *nested_agents(nodes, calls), *routed_nodes(tree, nodes, spawn_tools)]
+    unasked = [
+        *located.values(),
+        *nested_agents(agents, nodes, calls),
+        *routed_nodes(tree, nodes, spawn_tools),
+    ]
     spawns += [spawn for spawn in unasked if spawn.roots[0] not in gated]
     if not spawns:
         return [], {}
@@ -101,7 +106,7 @@ def find_spawns(
     last_turn = generations[-1].node.index if generations else -1
     finder = WorkerFinder(tree, nodes, [spawn.call for spawn in spawns])
     last_pause = max(
-        (node.index for node in nodes if node.observation.status_message and is_pause(node)), default=-1
+        [node.index for node in nodes if node.observation.status_message and is_pause(node)], default=-1
     )
     owners: Owners = {}
     attempts: list[Spawn] = []
@@ -136,9 +141,11 @@ def spawns_before(generations: list[Generation], spawns: list[Spawn]) -> list[Sp
         return []
     names, here = {each.call.name for each in spawns}, {each.call.id for each in spawns}
     calls = [
-        ToolCall(name, identity, args, first.node, result=result, is_error=is_error)
-        for (identity, name, args), (result, is_error) in earlier_calls(first.observation.input)
-        if name in names and identity not in here
+        ToolCall(
+            asked.name, asked.id, asked.args, first.node, result=answer.content, is_error=answer.is_error
+        )
+        for asked, answer in earlier_calls(first.observation.input)
+        if asked.name in names and asked.id not in here
     ]
     return [
         Spawn(call, outcome="worker", succeeded=True)
@@ -149,11 +156,10 @@ def spawns_before(generations: list[Generation], spawns: list[Spawn]) -> list[Sp
 
 def _caller(spawn: Spawn, owners: Owners) -> Spawn | None:
     node = spawn.call.generation.node if spawn.call.generation else spawn.node
-    return (
-        next((owners[above] for above in (node, *node.ancestors()) if above in owners), None)
-        if owners
-        else None
-    )
+    above: Node | None = node if owners else None
+    while above and above not in owners:
+        above = above.parent
+    return owners[above] if above else None
 
 
 def _is_known_spawn(call: ToolCall) -> bool:
@@ -172,7 +178,7 @@ def _runs_an_agent(call: ToolCall, tree: Tree) -> bool:
     if is_agent(span) or span.observation.metadata.get("is_agent_tool"):
         return True
     task = graph_task(span.observation)
-    return any(
+    return bool(span.children) and any(
         is_agent(node)
         or (span.model_calls and (is_tool(node) or graph_task(node.observation) not in (None, task)))
         for node in tree.under(span)[1:]
@@ -226,6 +232,8 @@ def _only_transfers(spawn: Spawn, tree: Tree) -> bool:
 def _without_ignored_handoffs(spawns: list[Spawn]) -> list[Spawn]:
     """Of several handoffs in one message, most frameworks run one and drop the rest."""
     handoffs = [spawn for spawn in spawns if spawn.call.is_handoff and spawn.call.generation]
+    if len(handoffs) < 2:
+        return spawns
     taken = {spawn.call.generation for spawn in handoffs if spawn.roots}
     ignored = {
         spawn

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from functools import lru_cache
 
 from msgspec.structs import replace
@@ -19,17 +18,19 @@ _PAUSE = re.compile(r"(\w*Interrupt\(+|\()Interrupt\(|(Graph|Node)Interrupt\b")
 _HANDOFF = re.compile(r"(ParentCommand\b\W*)?Command\(|ParentCommand\b")
 
 
-@dataclass(slots=True, eq=False)
 class Node:
-    observation: Observation
-    parent: "Node | None" = field(default=None, repr=False)
-    children: "list[Node]" = field(default_factory=list, repr=False)
-    depth: int = 0
-    index: int = -1
-    """The place in `Tree.nodes`. The node and its descendants are `nodes[index:stop]`."""
-    stop: int = -1
-    model_calls: int = 0
-    """The generations among the node and its descendants."""
+    __slots__ = ("children", "depth", "index", "model_calls", "observation", "parent", "stop")
+
+    def __init__(self, observation: Observation) -> None:
+        self.observation = observation
+        self.parent: Node | None = None
+        self.children: list[Node] = []
+        self.depth = 0
+        self.index = -1
+        """The place in `Tree.nodes`. The node and its descendants are `nodes[index:stop]`."""
+        self.stop = -1
+        self.model_calls = 0
+        """The generations among the node and its descendants."""
 
     def holds(self, other: "Node") -> bool:
         """Whether `other` is this node or one of its descendants."""
@@ -52,9 +53,12 @@ class Tree:
         """The roots whose parent should be in the trace, and is not."""
         for node in by_id.values():
             parent_id = node.observation.parent_id
-            node.parent = by_id.get(parent_id or "")
-            (node.parent.children if node.parent else self.roots).append(node)
-            if parent_id and not node.parent and not _is_app_root(node.observation, trace):
+            if parent := by_id.get(parent_id or ""):
+                node.parent = parent
+                parent.children.append(node)
+                continue
+            self.roots.append(node)
+            if parent_id and not _is_app_root(node.observation, trace):
                 self.orphans.append(node)
 
         self.nodes: list[Node] = []
@@ -91,7 +95,8 @@ class Tree:
         seen = node.observation
         if seen.level == "ERROR" and (is_pause(node) or _HANDOFF.match(seen.status_message or "")):
             node.observation = replace(seen, level="DEFAULT")
-        node.model_calls = int(seen.type == "GENERATION")
+        if seen.type == "GENERATION":
+            node.model_calls = 1
         for child in node.children:
             self._number(child, depth + 1, trace)
             node.model_calls += child.model_calls
@@ -104,9 +109,8 @@ def is_pause(node: Node) -> bool:
 
 
 def is_tool(node: Node) -> bool:
-    return node.observation.type == "TOOL" or node.observation.name.startswith(
-        ("execute_tool ", "Function: ")
-    )
+    seen = node.observation
+    return seen.type == "TOOL" or seen.name.startswith(("execute_tool ", "Function: "))
 
 
 def is_handoff_span(seen: Observation) -> bool:

@@ -28,9 +28,8 @@ _SHORTEST_BRIEF = 8
 _MOST_AT_ONCE = 50
 
 
-def nested_agents(nodes: list[Node], calls: list[ToolCall]) -> Iterator[Spawn]:
+def nested_agents(agents: list[Node], nodes: list[Node], calls: list[ToolCall]) -> Iterator[Spawn]:
     """An agent's span inside that of another, which has a model of its own and is no mere workflow."""
-    agents = [node for node in nodes if node.observation.type in ("AGENT", "SPAN") and is_agent(node)]
     if len(agents) < 2:
         return
     asked = {call.span for call in calls}
@@ -48,11 +47,13 @@ def nested_agents(nodes: list[Node], calls: list[ToolCall]) -> Iterator[Spawn]:
             yield _spawn(agent_name(node), managed[2] if managed else goal, [node], decoded(seen.output))
 
 
-def agents_elsewhere(nodes: list[Node], calls: list[ToolCall]) -> Iterator[Spawn]:
+def agents_elsewhere(agents: list[Node], calls: list[ToolCall]) -> Iterator[Spawn]:
     """An agent that ran while a tool of its name did, and that was recorded elsewhere in the tree."""
-    agents = sorted((node for node in nodes if node.model_calls and is_agent(node)), key=_start)
+    agents = sorted([node for node in agents if node.model_calls], key=_start)
+    if len(agents) < 2:
+        return
     taken: set[Node] = set()
-    for call in calls if len(agents) > 1 else ():
+    for call in calls:
         if not call.span or call.span.model_calls or call.is_handoff:
             continue
         first, end = bisect_left(agents, _start(call.span), key=_start), call.span.observation.end or 0
@@ -135,6 +136,8 @@ def _names(output: Any, node: str) -> bool:
 
 def briefed_workers(generations: list[Generation]) -> Iterator[Spawn]:
     """Where only model calls are traced: a run of them that opens with what the one before asked for."""
+    if len({each.node.parent for each in generations}) == len(generations):  # No two are siblings.
+        return
     place = 1
     while place < len(generations):
         asker, start = generations[place - 1], place
@@ -151,8 +154,8 @@ def briefed_workers(generations: list[Generation]) -> Iterator[Spawn]:
 
 def workers_run_by_hand(tree: Tree, generations: list[Generation]) -> Iterator[Spawn]:
     """The tool is only a schema, and the graph's next node runs a subgraph on each call's brief."""
-    by_node = {each.node: each for each in generations}
     real_tools = {call.name for each in generations for call in each.calls if call.span}
+    by_node = {each.node: each for each in generations}
     for asker in generations:
         waiting = [call for call in asker.calls if call.name not in real_tools]
         after = tree.nodes[asker.node.stop : asker.node.stop + _MOST_SPANS_BETWEEN] if waiting else []

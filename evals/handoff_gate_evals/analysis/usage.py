@@ -22,6 +22,13 @@ def read_tokens(usage: Mapping[str, float] | None) -> Tokens | None:
     """None when nothing, or only zeros, was reported."""
     if not usage:
         return None
+    prompt, reply, total = usage.get("input"), usage.get("output"), usage.get("total")
+    if len(usage) == 3 and prompt and reply and total == prompt + reply:  # There are no details to untangle.
+        return Tokens(int(prompt), int(reply), int(prompt) + int(reply))
+    return _from_details(usage)
+
+
+def _from_details(usage: Mapping[str, float]) -> Tokens | None:
     sums: dict[_Part, int] = {}
     for key, value in usage.items():
         part = _part(key)

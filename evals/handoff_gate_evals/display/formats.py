@@ -62,7 +62,8 @@ def plain(text: object) -> str:
 
 
 def one_line(text: object, limit: int = 200) -> str:
-    return clip(" ".join(plain(text).split()), limit)
+    line = str(text)
+    return clip(" ".join((line if line.isprintable() else plain(line)).split()), limit)
 
 
 def clip(text: str, limit: int) -> str:

@@ -4,7 +4,7 @@ So it is always a gate with its default options, which launches a different job.
 at the first success save more, but one trace cannot show that an app never has a second job.
 """
 
-import json
+import orjson
 
 from handoff_gate_evals.analysis import Analysis, Spawn
 from handoff_gate_evals.analysis.repeats import actions
@@ -64,11 +64,11 @@ def write_fix(analysis: Analysis, tools: list[str]) -> str:
 
 def _is_langgraph(analysis: Analysis) -> bool:
     """An export may have no metadata, so only another framework's own marks rule LangGraph out."""
-    seen = [node.observation for node in analysis.nodes]
-    return any(map(graph_task, seen)) or not any(
-        {"tool_name", "agent_name"} & each.metadata.keys() for each in seen
-    )
+    for node in analysis.nodes:
+        if graph_task(node.observation):
+            return True
+    return not any({"tool_name", "agent_name"} & node.observation.metadata.keys() for node in analysis.nodes)
 
 
 def _quoted(names: list[str]) -> str:
-    return ", ".join(json.dumps(one_line(name, 80), ensure_ascii=False) for name in dict.fromkeys(names))
+    return ", ".join([orjson.dumps(one_line(name, 80)).decode() for name in dict.fromkeys(names)])

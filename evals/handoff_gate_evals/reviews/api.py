@@ -1,11 +1,9 @@
 """The `review` function."""
 
 import math
-import os
 import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import Executor
-from copy import deepcopy
 from dataclasses import replace
 from datetime import datetime
 from os import PathLike
@@ -18,13 +16,10 @@ from handoff_gate_evals.reviews.files import FileSource, Found
 from handoff_gate_evals.reviews.result import Review
 from handoff_gate_evals.reviews.selection import Selection, moment
 from handoff_gate_evals.reviews.server import ServerSource
+from handoff_gate_evals.reviews.sharing import review_files
 from handoff_gate_evals.reviews.traces import Reviewed, ranked, review_traces
-from handoff_gate_evals.traces.json_rows import TOO_DEEP
 from handoff_gate_evals.traces.langfuse.client import Client
-from handoff_gate_evals.traces.spool import WHOLE, Share
 from handoff_gate_evals.traces.times import DAY
-
-_MOST_READERS = 4
 
 
 def review(
@@ -80,9 +75,8 @@ def review(
     tools = ToolRoles(spawns=spawns, reads=reads, writes=writes)
     if sources:
         files = FileSource([Path(source) for source in sources])
-        return _review(
-            _read_files(files, selection, tools, executor), tools, selection, files.notes, files.skipped
-        )
+        done = review_files(files, selection, tools, executor)
+        return _review(done, tools, selection, files.notes, files.skipped)
 
     with Client.from_env(progress=progress) as client:
         notes = []
@@ -91,37 +85,15 @@ def review(
             notes.append("These are the last 24 hours; --since, --trace, --session or --tag chooses others.")
         server = ServerSource(client, selection, limit, notes)
         # The server has applied every condition, unless it was asked for ids.
-        fetched = (each for each in server.traces(wait) if not selection.trace_ids or selection.matches(each))
-        return _review([review_traces(map(Found, fetched), tools)], tools, selection, notes, server.skipped)
-
-
-def _read_files(
-    files: FileSource, selection: Selection, tools: ToolRoles, executor: Executor | None
-) -> list[Reviewed]:
-    """Every reader parses every row, which is the small part of the work, and reviews its own traces."""
-    if not executor or not files.is_worth_sharing():
-        return [_read_share(files, selection, tools, WHOLE)]
-    readers = min(_cores(), _MOST_READERS)
-    own, *others = (Share(place, readers) for place in range(readers))
-    pending = [executor.submit(_read_share, deepcopy(files), selection, tools, share) for share in others]
-    try:
-        return [_read_share(files, selection, tools, own), *(each.result() for each in pending)]
-    except RecursionError:  # on its way back from another process
-        raise InputError(f"A trace's {TOO_DEEP}.") from None
-
-
-def _read_share(files: FileSource, selection: Selection, tools: ToolRoles, share: Share) -> Reviewed:
-    return review_traces((found for found in files.traces(share) if selection.matches(found.trace)), tools)
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        unmet = selection if selection.trace_ids else Selection()
+        done = review_traces(map(Found, server.traces(wait)), unmet, tools)
+        return _review(done, tools, selection, notes, server.skipped)
 
 
 def _review(
-    parts: list[Reviewed], tools: ToolRoles, selection: Selection, notes: list[str], skipped: list[str]
+    done: Reviewed, tools: ToolRoles, selection: Selection, notes: list[str], skipped: list[str]
 ) -> Review:
-    traces, detailed = ranked(parts, tools)
+    traces, detailed = ranked(done, tools)
     missing = selection.trace_ids - {trace.id for trace in traces}
     if missing or not traces:
         which = f"with the id {listed(sorted(missing))} " if missing else ""

@@ -1,10 +1,12 @@
 """The figures of a review, for one trace or for many."""
 
 from collections import Counter
-from collections.abc import Iterable
-from dataclasses import dataclass, field, fields
+from collections.abc import Collection
 from operator import attrgetter
 from typing import Any
+
+from msgspec import Struct, field
+from msgspec.structs import asdict, fields
 
 from handoff_gate_evals.analysis import Analysis, Generation, Spawn
 from handoff_gate_evals.analysis.counting import tally_spawns
@@ -22,8 +24,7 @@ _SPAWN_COUNTS = (
 )
 
 
-@dataclass(slots=True, kw_only=True)
-class Counts:
+class Counts(Struct, kw_only=True, gc=False):
     """What the traces show. A figure named in `partial` may truly be higher, and is reported as unknown."""
 
     traces: int = 0
@@ -66,8 +67,11 @@ class Counts:
         return None if name in self._unknown() else getattr(self, name)
 
     def as_dict(self) -> dict[str, Any]:
-        figures = dict(zip(_FIGURES, attrgetter(*_FIGURES)(self), strict=True))
-        return figures | dict.fromkeys(self._unknown())
+        figures = asdict(self)
+        del figures["partial"]
+        for name in self._unknown():
+            figures[name] = None
+        return figures
 
     def at_least(self) -> dict[str, float]:
         names = {*self.partial, *["tokens"] * bool(self.traces_missing_tokens)}
@@ -83,13 +87,13 @@ class Counts:
 
 
 _NUMBERS = [each.name for each in fields(Counts) if each.type in (int, float)]
-_FIGURES = [*_NUMBERS, "tokens_by_role"]
 
 
 def added(parts: list[Counts]) -> Counts:
     by_role: Counter[str] = Counter()
     for part in parts:
-        by_role.update(part.tokens_by_role)
+        for role, tokens in part.tokens_by_role.items():
+            by_role[role] += tokens
     sums: dict[str, Any] = {name: round(sum(map(attrgetter(name), parts)), 9) for name in _NUMBERS}
     partial = tuple(sorted({name for part in parts for name in part.partial}))
     return Counts(**sums, tokens_by_role=dict(sorted(by_role.items())), partial=partial)
@@ -106,8 +110,10 @@ def counts_of(analysis: Analysis, stopped: list[Spawn]) -> Counts:
         orphaned_spans=len(analysis.tree.orphans),
         tokens_outside_generations=analysis.tokens_outside_generations,
     )
+    is_whole = {}
     for name in _SPAWN_COUNTS:
-        setattr(counts, name, tally[name][0])
+        seen, is_whole[name] = tally[name]
+        setattr(counts, name, seen)
     for each in generations:
         if each.tokens is None:
             counts.generations_without_usage += 1
@@ -117,39 +123,56 @@ def counts_of(analysis: Analysis, stopped: list[Spawn]) -> Counts:
         if each.observation.usage_estimated:
             counts.estimated_tokens += each.tokens.total
 
-    duplicates = [spawn for spawn in analysis.spawns if spawn.is_duplicate]
-    repeated = dict.fromkeys(each for spawn in duplicates for each in spawn.generations)
-    turns = [each for each in generations if each.wasted and each not in repeated]
-    counts.duplicate_worker_tokens, counts.wasted_turn_tokens = _tokens(repeated), _tokens(turns)
     counts.cost, is_priced = _cost(generations)
-    counts.wasted_cost, is_waste_priced = _cost([*repeated, *turns])
-    saved = list(dict.fromkeys(each for spawn in stopped for each in spawn.generations))
-    counts.saved_workers, counts.saved_tokens = len(stopped), _tokens(saved)
-    counts.saved_cost, is_saving_priced = _cost(saved)
     has_gaps = analysis.lost or analysis.untraced_workers or (analysis.calls and not generations)
     counts.traces_missing_tokens = int(bool(counts.generations_without_usage or has_gaps))
-
-    is_whole = {name: tally[name][1] for name in _SPAWN_COUNTS}
-    sees_duplicates = is_whole["duplicate_workers"] and all(spawn.generations for spawn in duplicates)
+    sees_duplicates, sees_turns = is_whole["duplicate_workers"], is_whole["wasted_turns"]
     is_whole |= {
         "generations": not analysis.summed,
         "cost": is_priced and not has_gaps,
-        "saved_workers": is_whole["duplicate_workers"],
-        "saved_tokens": sees_duplicates and all(each.tokens for each in saved),
-        "saved_cost": sees_duplicates and is_saving_priced,
-        "duplicate_worker_tokens": sees_duplicates and all(each.tokens for each in repeated),
-        "wasted_turn_tokens": is_whole["wasted_turns"] and all(each.tokens for each in turns),
-        "wasted_cost": sees_duplicates and is_whole["wasted_turns"] and is_waste_priced,
+        "saved_workers": sees_duplicates,
+        "saved_tokens": sees_duplicates,
+        "saved_cost": sees_duplicates,
+        "duplicate_worker_tokens": sees_duplicates,
+        "wasted_turn_tokens": sees_turns,
+        "wasted_cost": sees_duplicates and sees_turns,
         # Without its parent, a worker's model call may pass for the planner's.
         "tokens_by_role": (is_whole["workers"] or not analysis.tree.orphans)
         and not (analysis.summed and analysis.spawns),
     }
+    if counts.duplicate_workers or counts.wasted_turns:
+        for name, is_measured in _count_waste(counts, analysis, stopped).items():
+            is_whole[name] &= is_measured
     counts.partial = tuple([name for name, whole in is_whole.items() if not whole])
     return counts
 
 
-def _tokens(generations: Iterable[Generation]) -> int:
-    return sum(each.tokens.total for each in generations if each.tokens)
+def _count_waste(counts: Counts, analysis: Analysis, stopped: list[Spawn]) -> dict[str, bool]:
+    """Fills in the waste and the savings. For each figure, whether every model call in it was measured."""
+    duplicates = [spawn for spawn in analysis.spawns if spawn.is_duplicate]
+    repeated = {each: None for spawn in duplicates for each in spawn.generations}
+    turns = [each for each in analysis.generations if each.wasted and each not in repeated]
+    saved = list({each: None for spawn in stopped for each in spawn.generations})
+    counts.duplicate_worker_tokens, has_worker_tokens = _tokens(repeated)
+    counts.wasted_turn_tokens, has_turn_tokens = _tokens(turns)
+    counts.wasted_cost, is_waste_priced = _cost([*repeated, *turns])
+    counts.saved_workers = len(stopped)
+    counts.saved_tokens, has_saved_tokens = _tokens(saved)
+    counts.saved_cost, is_saving_priced = _cost(saved)
+    are_traced = all(spawn.generations for spawn in duplicates)
+    return {
+        "saved_tokens": are_traced and has_saved_tokens,
+        "saved_cost": are_traced and is_saving_priced,
+        "duplicate_worker_tokens": are_traced and has_worker_tokens,
+        "wasted_turn_tokens": has_turn_tokens,
+        "wasted_cost": are_traced and is_waste_priced,
+    }
+
+
+def _tokens(generations: Collection[Generation]) -> tuple[int, bool]:
+    """The tokens, and whether every model call has usage."""
+    known = [each.tokens.total for each in generations if each.tokens]
+    return sum(known), len(known) == len(generations)
 
 
 def _cost(generations: list[Generation]) -> tuple[float, bool]:

@@ -13,18 +13,22 @@ from handoff_gate_evals.text_files import File
 from handoff_gate_evals.traces.archives import SIGNATURES, open_archive
 from handoff_gate_evals.traces.exports import read_export, starts_with
 from handoff_gate_evals.traces.model import Trace
-from handoff_gate_evals.traces.spool import WHOLE, Share, Spool
+from handoff_gate_evals.traces.spool import PackedTrace, Spool
 from handoff_gate_evals.traces.stored import read_trace
 
 SCRIPTED = "A scripted model made these traces: they show the mechanism, not a model's ability."
 _SUFFIXES = (".json", ".jsonl", ".ndjson", ".csv", ".tsv", ".parquet", ".gz", ".zip")
-_LARGE = 100 * 2**20
 _OUR_TRACE = b'{"schema_version":'
 
 
 class Found(NamedTuple):
-    trace: Trace
+    """A trace, with its episode if a run made it. An export's stays packed until it is needed."""
+
+    content: Trace | PackedTrace
     episode: EpisodeRecord | None = None
+
+    def trace(self) -> Trace:
+        return self.content.unpack() if isinstance(self.content, PackedTrace) else self.content
 
 
 class FileSource:
@@ -34,20 +38,13 @@ class FileSource:
         self.notes: list[str] = []
         self.skipped: list[str] = []
         """The files in folders and archives that gave no trace."""
+        self.rows = 0
+        """How many the exports hold. It is known before the first of their traces is given."""
         self._paths = paths
 
-    def is_worth_sharing(self) -> bool:
-        """Whether these are large exports. A pipe can be read only once."""
-        files = [path for given in self._paths for path in _files(given) if not path.is_dir()]
-        try:
-            are_exports = all(path.is_file() and not _is_stored_trace(path) for path in files)
-            return are_exports and sum(path.stat().st_size for path in files) > _LARGE
-        except OSError:
-            return False  # Reading them will say why.
-
-    def traces(self, share: Share = WHOLE) -> Iterator[Found]:
+    def traces(self) -> Iterator[Found]:
         ours: set[str] = set()
-        with Spool(share) as spool:
+        with Spool() as spool:
             for given in self._paths:
                 rows, stored = spool.rows, 0
                 for path in _files(given):
@@ -56,8 +53,8 @@ class FileSource:
                         continue
                     stored += 1
                     found = self._stored(path)
-                    if found.trace.id not in ours:
-                        ours.add(found.trace.id)
+                    if found.content.id not in ours:
+                        ours.add(found.content.id)
                         yield found
                 if not stored and spool.rows == rows:
                     raise InputError(
@@ -68,8 +65,9 @@ class FileSource:
             if self.skipped:
                 names = listed([os.path.basename(path) for path in self.skipped])  # noqa: PTH119
                 self.notes.append(f"Skipped {counted(len(self.skipped), 'file')} with no traces: {names}.")
+            self.rows = spool.rows
             yield from (Found(trace) for trace in spool.traces() if trace.id not in ours)
-        if not ours and not spool.observations:
+        if not ours and not spool.trace_ids:
             raise InputError(
                 f"{listed([str(path) for path in self._paths])} holds traces without their observations, "
                 "so no workers or tokens; export the Observations table, or download a single trace."

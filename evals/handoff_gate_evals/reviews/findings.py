@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterator, Sequence
 from shlex import quote
 from sys import intern
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from handoff_gate_evals.analysis import Analysis, Node, Spawn, ToolCall
 from handoff_gate_evals.analysis.messages import main_text
@@ -16,7 +17,7 @@ from handoff_gate_evals.reviews.kinds import KINDS
 from handoff_gate_evals.traces.json_text import as_text
 
 
-class Repeat(NamedTuple):
+class Repeat(Struct, gc=False):
     """Two workers or two writes, and why the second is taken for the first again."""
 
     first_observation: str
@@ -26,7 +27,7 @@ class Repeat(NamedTuple):
     why: str
 
 
-class Problem(NamedTuple):
+class Problem(Struct, gc=False):
     """A finding without its trace. A large review holds too many to keep each as a `Finding`."""
 
     kind: str
@@ -53,12 +54,11 @@ _TOLD = ("spawn_attempts", "workers", "gate_returns", "refusals", "duplicate_wor
 
 def problems(analysis: Analysis, counts: Counts, stopped: list[Spawn]) -> list[Problem]:
     """`stopped` are the duplicates that the suggested gate would have stopped."""
-    found = [
-        *_of_repeats(analysis, stopped),
-        *_of_spawns(analysis),
-        *_of_calls(analysis),
-        *_of_telemetry(analysis, counts),
-    ]
+    found = [*_of_calls(analysis), *_of_telemetry(analysis, counts)]
+    if counts.duplicate_workers or counts.possible_duplicates or counts.repeated_writes:
+        found += _of_repeats(analysis, stopped)
+    if analysis.spawns:
+        found += _of_spawns(analysis, counts)
     return sorted(found, key=lambda problem: KINDS.index(problem.kind))
 
 
@@ -71,7 +71,7 @@ def _problem(
     cause: str = "",
     evidence: Sequence[Repeat] = (),
 ) -> Problem:
-    ids = tuple(node.observation.id for node in places)
+    ids = tuple([node.observation.id for node in places])
     return Problem(kind, cause, intern(message), intern(fix), ids, tuple(evidence))
 
 
@@ -117,22 +117,24 @@ def _of_repeats(analysis: Analysis, stopped: list[Spawn]) -> Iterator[Problem]:
 
 
 def _repeat(first: Spawn, again: Spawn) -> Repeat:
-    write = next(
-        (call for key, call in (again.writes | again.failed_writes).items() if key in first.writes), None
-    )
+    shared = [call for key, call in (again.writes | again.failed_writes).items() if key in first.writes]
     if again.evidence == "same_goal":
         why = "the same goal after a result"
     elif again.evidence == "nothing_new":
         why = "no other result or input came in between"
-    elif write:
+    elif shared:
         doubt = "" if again.evidence else ", which two different jobs might do"
-        why = f"both called {one_line(_written(write), 100)}{doubt}"
+        why = f"both called {one_line(_written(shared[0]), 100)}{doubt}"
     elif not first.succeeded:
         why = "the trace leaves out the first result"
     else:
         why = "no write shows whether it is one job"
-    goals = (intern(goal_of(each) or one_line(each.worker, 80)) for each in (first, again))
-    return Repeat(first.node.observation.id, again.node.observation.id, next(goals), next(goals), intern(why))
+    ids = first.node.observation.id, again.node.observation.id
+    return Repeat(*ids, _job(first), _job(again), intern(why))
+
+
+def _job(spawn: Spawn) -> str:
+    return intern(goal_of(spawn) or one_line(spawn.worker, 80))
 
 
 def _told(repeat: Repeat) -> str:
@@ -147,7 +149,7 @@ def _written(call: ToolCall) -> str:
     return intern(one_line(f"{call.name}({as_text(args)[:800]})", _GOAL_CHARS))
 
 
-def _of_spawns(analysis: Analysis) -> Iterator[Problem]:
+def _of_spawns(analysis: Analysis, counts: Counts) -> Iterator[Problem]:
     spawns = analysis.spawns
     if turns := [each.node for each in analysis.generations if each.wasted]:
         yield _problem(
@@ -171,7 +173,8 @@ def _of_spawns(analysis: Analysis) -> Iterator[Problem]:
             f"{counted(len(found), 'spawn attempt')} failed over tool names: {said}",
             "Register the tools that the planner names, or let SoftDrop drop the optional ones.",
         )
-    if found := [each for each in spawns if each.used_no_tool]:
+    if counts.zero_tool_workers:
+        found = [each for each in spawns if each.used_no_tool]
         yield _problem(
             "zero_tool_worker",
             [each.node for each in found],
@@ -179,21 +182,19 @@ def _of_spawns(analysis: Analysis) -> Iterator[Problem]:
             "If the job needs tools, see that the worker gets them, and give HandoffGate accept=used_tools. "
             "A worker that only writes text needs none.",
         )
-    launches = {each.call for each in (*spawns, *analysis.paused)}
-    if calls := [
-        each for each in analysis.calls if each.span and each.span.model_calls and each not in launches
-    ]:
-        name = one_line(calls[0].name, 60)
-        yield _problem(
-            "possible_spawn_tool",
-            [each.node for each in calls],
-            f"The tool {name} called a model, and was not counted as a worker.",
-            f"If it is one, add --spawn-tool {quote(name)}.",
-        )
 
 
 def _of_calls(analysis: Analysis) -> Iterator[Problem]:
     calls = analysis.calls
+    launches = {each.call for each in (*analysis.spawns, *analysis.paused)}
+    if found := [each for each in calls if each.span and each.span.model_calls and each not in launches]:
+        name = one_line(found[0].name, 60)
+        yield _problem(
+            "possible_spawn_tool",
+            [each.node for each in found],
+            f"The tool {name} called a model, and was not counted as a worker.",
+            f"If it is one, add --spawn-tool {quote(name)}.",
+        )
     if found := [each for each in calls if each.is_question]:
         yield _problem(
             "clarifying_question",
@@ -285,8 +286,8 @@ def _of_telemetry(analysis: Analysis, counts: Counts) -> Iterator[Problem]:
     if orphans := analysis.tree.orphans:
         message = f"The parent of {counted(len(orphans), 'span')} is missing, so any count may be too low."
         yield _problem("orphaned_span", orphans, message, _FLUSH)
-    unknown = [name.replace("_", " ") for name in _TOLD if name in counts.partial]
-    if unknown and (lack := _lack(analysis)):
+    if not set(_TOLD).isdisjoint(counts.partial) and (lack := _lack(analysis)):
+        unknown = [name.replace("_", " ") for name in _TOLD if name in counts.partial]
         yield _problem(
             "incomplete_export", [lack[0]], f"Cannot count {listed(unknown, 5)}: {lack[1]}.", _WHOLE_EXPORT
         )

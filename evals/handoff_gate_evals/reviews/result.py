@@ -52,6 +52,11 @@ class Review:
     @property
     def summary(self) -> dict[str, Any]:
         """The object that `--json` prints."""
+        summary = self.streamed_summary()
+        return summary | {name: list(summary[name]) for name in ("traces", "findings")}
+
+    def streamed_summary(self) -> dict[str, Any]:
+        """`summary` with iterators for `traces` and `findings`, which are large in a large review."""
         totals = self.totals
         return {
             "schema_version": SCHEMA_VERSION,
@@ -66,8 +71,8 @@ class Review:
                 "tokens": totals["saved_tokens"],
                 "cost": totals["saved_cost"],
             },
-            "traces": [trace.as_dict() for trace in self._traces],
-            "findings": [trace.locate(each) for trace in self._traces for each in trace.findings],
+            "traces": (trace.as_dict() for trace in self._traces),
+            "findings": (trace.locate(each) for trace in self._traces for each in trace.findings),
         }
 
     def check(self, kinds: Iterable[str]) -> list[dict[str, Any]]:
@@ -141,7 +146,7 @@ class Review:
             worst=wording.worst(self._traces, DETAILED, anchors),
             groups=wording.groups(self._traces),
             anchors=anchors,
-            detailed=[(trace, timeline(analysis)) for trace, analysis in self._detailed],
+            detailed=[(trace, timeline(analyse())) for trace, analyse in self._detailed],
             traces=len(self._traces),
             skipped=self._skipped,
             terms=wording.TERMS,
@@ -154,9 +159,9 @@ class Review:
             return push(client, self._traces, wait)
 
     def _print_tree(self, console: Console) -> None:
-        trace, analysis = self._detailed[0]
+        trace, analyse = self._detailed[0]
         is_alone = len(self._traces) == 1
-        lines = list(islice(outline(analysis), None if is_alone else _TREE_LINES + 1))
+        lines = list(islice(outline(analyse()), None if is_alone else _TREE_LINES + 1))
         if not lines or not (is_alone or trace.findings):
             return
         print_heading(console, one_line(f"{'Trace' if is_alone else 'Worst trace'} {trace.id} {trace.label}"))

@@ -64,7 +64,7 @@ class ServerSource:
                         )
                     if may_wait and not is_settled:
                         self._notes.append("Traces were still arriving when --wait ran out.")
-                    yield from spool.traces()
+                    yield from (packed.unpack() for packed in spool.traces())
                     return
             self._client.progress(f"{counted(sizes.total(), 'observation')} so far; waiting for more.")
             self._client.sleep(min(POLL_SECONDS, wait))

@@ -2,10 +2,14 @@
 
 from array import array
 from bisect import insort
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
-from zlib import crc32
+
+from msgspec import Struct
+from msgspec.structs import asdict
+from xxhash import xxh3_64_intdigest
 
 from handoff_gate_evals.analysis import Analysis, Generation, Node, ToolCall, ToolRoles, analyse
 from handoff_gate_evals.analysis.analyse import WritesByCall
@@ -16,7 +20,8 @@ from handoff_gate_evals.reviews.advice import stopped_by_gate
 from handoff_gate_evals.reviews.counts import Counts, counts_of
 from handoff_gate_evals.reviews.files import Found
 from handoff_gate_evals.reviews.findings import Problem, problems
-from handoff_gate_evals.traces.model import Observation, Trace
+from handoff_gate_evals.reviews.selection import Selection
+from handoff_gate_evals.traces.model import Observation
 
 DETAILED = 20
 """How many of the worst traces are kept whole, besides the worst with each kind of finding."""
@@ -24,8 +29,7 @@ DETAILED = 20
 _Rank = tuple[int, int, int, int, int, str]
 
 
-@dataclass(slots=True, kw_only=True)
-class TraceReview:
+class TraceReview(Struct, kw_only=True, gc=False):
     id: str
     name: str | None
     session_id: str | None
@@ -45,13 +49,18 @@ class TraceReview:
 
     def locate(self, problem: Problem) -> dict[str, Any]:
         """The fields of a `TraceFinding`."""
-        kind, cause, message, fix, observations, evidence = problem
-        found: dict[str, Any] = {"kind": kind, "message": message, "fix": fix, "trace": self.id}
-        found |= {"observation": observations[0], "observations": list(observations)}
-        if cause:
-            found["cause"] = cause
-        if evidence:
-            found["evidence"] = [each._asdict() for each in evidence]
+        found: dict[str, Any] = {
+            "kind": problem.kind,
+            "message": problem.message,
+            "fix": problem.fix,
+            "trace": self.id,
+            "observation": problem.observations[0],
+            "observations": list(problem.observations),
+        }
+        if problem.cause:
+            found["cause"] = problem.cause
+        if problem.evidence:
+            found["evidence"] = [asdict(each) for each in problem.evidence]
         return found | {"arm": self.arm, "task": self.task, "repeat": self.repeat} if self.arm else found
 
     def rank(self) -> _Rank:
@@ -61,14 +70,31 @@ class TraceReview:
         return *harm, -len(self.findings), -counts.tokens, self.id
 
     def as_dict(self) -> dict[str, Any]:
-        names = ("id", "name", "session_id", "tags", "arm", "task", "repeat")
         figures = self.counts.as_dict()
         del figures["traces"]
-        kinds = list(dict.fromkeys(finding.kind for finding in self.findings))
-        return {name: getattr(self, name) for name in names} | figures | {"findings": kinds}
+        return {
+            "id": self.id,
+            "name": self.name,
+            "session_id": self.session_id,
+            "tags": self.tags,
+            "arm": self.arm,
+            "task": self.task,
+            "repeat": self.repeat,
+            **figures,
+            "findings": list({finding.kind: None for finding in self.findings}),
+        }
 
 
-Detailed = list[tuple[TraceReview, Analysis]]
+Detailed = list[tuple[TraceReview, Callable[[], Analysis]]]
+"""The traces that can be drawn. Each is analysed again only if it is."""
+
+
+class _Kept(Struct, order=True, gc=False):
+    """A review with its trace. The worst sorts first."""
+
+    rank: _Rank
+    review: TraceReview
+    found: Found
 
 
 @dataclass(slots=True)
@@ -76,37 +102,53 @@ class Reviewed:
     """The reviews of some of the traces, before those of others are known."""
 
     reviews: list[TraceReview] = field(default_factory=list)
-    worst: list[tuple[TraceReview, Trace]] = field(default_factory=list)
-    examples: dict[tuple[str, str], tuple[TraceReview, Trace]] = field(default_factory=dict)
+    worst: list[_Kept] = field(default_factory=list)
+    examples: dict[tuple[str, str], _Kept] = field(default_factory=dict)
     """The worst trace with each kind and cause of finding."""
     writes_before_pauses: WritesByCall = field(default_factory=dict)
     resumed: list[tuple[TraceReview, Found]] = field(default_factory=list)
     """A pause splits a turn into traces. Those that write after one are reviewed again, once all are read."""
-    recorded: "array[int]" = field(default_factory=lambda: array("q"))
+    recorded: "array[int]" = field(default_factory=lambda: array("Q"))
     """The marks of the model calls in traces that are no second recording."""
     detached: list[tuple[TraceReview, TraceReview, list[set[int]]]] = field(default_factory=list)
     """A second handler or a client's wrapper may record its calls as a trace of their own, which may be read
     first. Each trace that looks like one is here, with its review as a copy, and the marks to look for."""
 
+    def join(self, later: "Reviewed") -> None:
+        self.reviews += later.reviews
+        self.worst = sorted(self.worst + later.worst)[:DETAILED]
+        for key, kept in later.examples.items():
+            self.examples[key] = min(kept, self.examples.get(key, kept))
+        self.writes_before_pauses |= later.writes_before_pauses
+        self.resumed += later.resumed
+        self.recorded += later.recorded
+        self.detached += later.detached
 
-def review_traces(found: Iterable[Found], tools: ToolRoles) -> Reviewed:
+    def add(self, review: TraceReview, found: Found) -> None:
+        self.reviews.append(review)
+        kept = _Kept(review.rank(), review, found)
+        if len(self.worst) < DETAILED or kept < self.worst[-1]:
+            insort(self.worst, kept)
+            del self.worst[DETAILED:]
+        for problem in review.findings:
+            key = problem.kind, problem.cause
+            if key not in self.examples or kept < self.examples[key]:
+                self.examples[key] = kept
+
+
+def review_traces(traces: Iterable[Found], selection: Selection, tools: ToolRoles) -> Reviewed:
     done = Reviewed()
-    for trace, episode in found:
+    for found in traces:
+        if not selection.matches(trace := found.trace()):
+            continue
         analysis = analyse(trace, tools)
-        review = _review(analysis, episode)
-        _note_model_calls(done, review, analysis, episode)
+        review = _review(analysis, found.episode)
+        done.add(review, found)
+        _note_model_calls(done, review, analysis, found.episode)
         if analysis.paused or analysis.resumed:
             done.writes_before_pauses.update(_writes(analysis))
         if analysis.resumed and any(spawn.writes for spawn in analysis.spawns):
-            done.resumed.append((review, Found(trace, episode)))
-        done.reviews.append(review)
-        rank = review.rank()
-        if len(done.worst) < DETAILED or rank < _rank(done.worst[-1]):
-            insort(done.worst, (review, trace), key=_rank)
-            del done.worst[DETAILED:]
-        for kind, cause, *_ in review.findings:
-            if (kind, cause) not in done.examples or rank < _rank(done.examples[kind, cause]):
-                done.examples[kind, cause] = review, trace
+            done.resumed.append((review, found))
         analysis.release()
     return done
 
@@ -126,7 +168,7 @@ def _note_model_calls(
     done: Reviewed, review: TraceReview, analysis: Analysis, episode: EpisodeRecord | None
 ) -> None:
     generations = analysis.generations
-    by_task = [mark for each in generations if (mark := _task_mark(each))]
+    by_task = list(filter(None, map(_task_mark, generations)))
     if by_task and all(graph_task(root.observation) for root in analysis.tree.roots):
         wanted = [{mark} for mark in by_task]
     elif len(analysis.tree.nodes) == 1 and generations and _reply_mark(generations[0]):
@@ -138,34 +180,39 @@ def _note_model_calls(
     done.detached.append((review, _review(analysis.as_copy(), episode), wanted))
 
 
-def ranked(parts: list[Reviewed], tools: ToolRoles) -> tuple[list[TraceReview], Detailed]:
+def ranked(done: Reviewed, tools: ToolRoles) -> tuple[list[TraceReview], Detailed]:
     """Every trace's review, the worst first, and a few with their analyses."""
-    before = {call: writes for part in parts for call, writes in part.writes_before_pauses.items()}
-    candidates = [each for part in parts for each in part.worst]
-    for review, (trace, episode) in (each for part in parts for each in part.resumed):
-        again = _review(analyse(trace, tools, before), episode)
+    before = done.writes_before_pauses
+    traces = {each.review.id: each.found for each in done.worst}
+    for review, found in done.resumed:
+        again = _review(analyse(found.trace(), tools, before), found.episode)
         review.counts, review.findings = again.counts, again.findings
-        candidates.append((review, trace))
-    kept = sorted({each[0].id: each for each in candidates}.values(), key=_rank)[:DETAILED]
-    for key in {key for part in parts for key in part.examples}:
-        kept.append(min((part.examples[key] for part in parts if key in part.examples), key=_rank))
-    if detached := sorted((each for part in parts for each in part.detached), key=lambda each: each[0].id):
-        sought = {mark for _, _, wanted in detached for marks in wanted for mark in marks}
-        recorded = {mark for part in parts for mark in part.recorded if mark in sought}
-        for review, as_copy, wanted in detached:
-            if all(marks & recorded for marks in wanted):
-                review.counts, review.findings = as_copy.counts, as_copy.findings
-            recorded.update(*(marks for marks in wanted if len(marks) == 1))  # A third handler may follow.
-    detailed = []
-    for review, trace in sorted({each[0].id: each for each in kept}.values(), key=_rank):
-        analysis = analyse(trace, tools, before)
-        is_copy = analysis.generations and not review.counts.generations
-        detailed.append((review, analysis.as_copy() if is_copy else analysis))
-    return sorted((each for part in parts for each in part.reviews), key=TraceReview.rank), detailed
+        traces[review.id] = found
+    worst = sorted((each for each in done.reviews if each.id in traces), key=TraceReview.rank)[:DETAILED]
+    drawn = {review.id: traces[review.id] for review in worst}
+    drawn |= {each.review.id: each.found for each in done.examples.values()}
+    _mark_copies(done)
+    reviews = sorted(done.reviews, key=TraceReview.rank)
+    return reviews, [
+        (review, partial(_analysis_to_draw, review, drawn[review.id], tools, before))
+        for review in reviews
+        if review.id in drawn
+    ]
 
 
-def _rank(pair: tuple[TraceReview, Trace]) -> _Rank:
-    return pair[0].rank()
+def _mark_copies(done: Reviewed) -> None:
+    """A detached trace is a second recording if another trace holds all of its model calls."""
+    sought = {mark for _, _, wanted in done.detached for marks in wanted for mark in marks}
+    recorded = sought.intersection(done.recorded)
+    for review, as_copy, wanted in sorted(done.detached, key=lambda each: each[0].id):
+        if all(marks & recorded for marks in wanted):
+            review.counts, review.findings = as_copy.counts, as_copy.findings
+        recorded.update(*(marks for marks in wanted if len(marks) == 1))  # A third handler may follow.
+
+
+def _analysis_to_draw(review: TraceReview, found: Found, tools: ToolRoles, before: WritesByCall) -> Analysis:
+    analysis = analyse(found.trace(), tools, before)
+    return analysis.as_copy() if analysis.generations and not review.counts.generations else analysis
 
 
 def _task_mark(call: Generation) -> int:
@@ -187,21 +234,21 @@ def _reply_mark(call: Generation, seconds: int = 0) -> int:
 
 def _mark(text: str) -> int:
     """A hash that is the same in every process."""
-    data = text.encode(errors="replace")
-    return crc32(data) << 31 ^ crc32(data[::-1])
+    return xxh3_64_intdigest(text.encode(errors="replace"))
 
 
 def _review(analysis: Analysis, episode: EpisodeRecord | None) -> TraceReview:
     trace, stopped = analysis.trace, stopped_by_gate(analysis)
-    counts = counts_of(analysis, stopped)
-    place: dict[str, Any] = {name: getattr(episode, name, None) for name in ("arm", "task", "repeat")}
+    counts, roots = counts_of(analysis, stopped), analysis.tree.roots
     return TraceReview(
         id=trace.id,
-        name=trace.name or next((root.observation.name for root in analysis.tree.roots), None),
+        name=trace.name or (roots[0].observation.name if roots else None),
         session_id=trace.session_id,
         environment=trace.environment,
         tags=trace.tags,
         counts=counts,
         findings=problems(analysis, counts, stopped),
-        **place,
+        arm=episode.arm if episode else None,
+        task=episode.task if episode else None,
+        repeat=episode.repeat if episode else None,
     )

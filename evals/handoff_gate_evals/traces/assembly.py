@@ -1,6 +1,9 @@
 """The rows of one trace as a `Trace`."""
 
+from collections.abc import Reversible
 from datetime import datetime
+from functools import lru_cache
+from sys import intern
 from typing import Any
 
 import msgspec
@@ -10,38 +13,62 @@ from handoff_gate_evals.traces import conventions
 from handoff_gate_evals.traces.json_text import decoded
 from handoff_gate_evals.traces.langfuse.spans import numbers
 from handoff_gate_evals.traces.model import Observation, Trace
-from handoff_gate_evals.traces.rows import PATCH, Metadata, Row
+from handoff_gate_evals.traces.rows import PATCH, Metadata, Row, StoredRow
 from handoff_gate_evals.traces.times import since_epoch, unwrap_clock
 
 GRAPH_TYPES = frozenset({"CHAIN", "AGENT"})
 """Their inputs and outputs repeat the whole history. Most inputs are dropped, and outputs stay JSON text."""
 _METADATA = msgspec.json.Decoder(Metadata)
+_upper = lru_cache(maxsize=64)(str.upper)
+"""There are few types and levels, so observations share one string for each."""
 
 
-def assemble(rows: list[Row]) -> Trace | None:
-    """None when they hold no observation. The result does not depend on their order."""
-    by_id: dict[str, Row] = {}
+def assemble(rows: list[StoredRow]) -> Trace:
+    """At least one row must be an observation. The result does not depend on their order.
+
+    It empties `rows` as it goes, so that a large trace is not in memory twice.
+    """
+    names, sessions, environments = zip(
+        *{(row.trace_name, row.session_id, row.environment) for row in rows}, strict=True
+    )
+    trace = Trace(
+        id=rows[0].trace_id,
+        name=min(filter(None, names), default=None),
+        session_id=min(filter(None, sessions), default=None),
+        environment=min(filter(None, environments), default=None),
+        tags=sorted({tag for row in rows for tag in row.tags or row.trace_tags or ()}),
+    )
+    rows[:] = reversed(_one_for_each_id(rows))
+    blind = []
+    while rows:
+        seen = _observation(row := rows.pop())
+        trace.observations.append(seen)
+        if seen.output is None and seen.type == "GENERATION":
+            blind.append((seen, _requests(row)))
+    # Where the outputs are left out, the server's own lists of tool calls stand in. Older servers give every
+    # generation an empty list, so one must be filled for the rest to be trusted.
+    if blind and any(calls for _, calls in blind):
+        for seen, calls in blind:
+            seen.output = None if calls is None else {"role": "assistant", "tool_calls": calls}
+    unwrap_clock(trace.observations)
+    return trace
+
+
+def _one_for_each_id(rows: list[StoredRow]) -> Reversible[StoredRow]:
+    """The fullest row of each observation, with its patches applied."""
+    by_id: dict[str, StoredRow] = {}
     patches = []
     for row in rows:
+        if row.graph_output:
+            row.output = str(row.graph_output, "utf-8")
         if row.type == PATCH:
             patches.append(row)
         elif row.type and (other := by_id.setdefault(row.id, row)) is not row:
             by_id[row.id] = max(row, other, key=_fullness)
-    for patch in sorted(patches, key=_fullness):
+    patches.sort(key=_fullness)
+    for patch in patches:
         _apply(patch, by_id.setdefault(patch.id, replace(patch, type="SPAN")))
-    if not by_id:
-        return None
-    observations = [_observation(row) for row in by_id.values()]
-    _restore_requests(observations, by_id)
-    unwrap_clock(observations)
-    return Trace(
-        id=rows[0].trace_id,
-        name=min({row.trace_name for row in rows if row.trace_name}, default=None),
-        session_id=min({row.session_id for row in rows if row.session_id}, default=None),
-        environment=min({row.environment for row in rows if row.environment}, default=None),
-        tags=sorted(set().union(*[row.tags or row.trace_tags or () for row in rows])),
-        observations=observations,
-    )
+    return by_id.values()
 
 
 def _apply(patch: Row, row: Row) -> None:
@@ -51,30 +78,30 @@ def _apply(patch: Row, row: Row) -> None:
             setattr(row, name, value)
 
 
-def _fullness(row: Row) -> tuple[bool, int, int, bytes]:
+def _fullness(row: StoredRow) -> tuple[bool, int, int, bytes]:
     """Exports overlap, and may have caught an observation before it ended."""
     seen = _observation(row)
     data = msgspec.json.encode((seen, row.tool_calls, row.tool_call_names), order="deterministic")
     return seen.end is not None, len(seen.usage or ()), len(data), data
 
 
-def _observation(row: Row) -> Observation:
+def _observation(row: StoredRow) -> Observation:
     # This runs for every row of an export, so the usual cases call nothing.
     start, end, given, answer = row.start_time, row.end_time, row.input, row.output
     seen = Observation(
         id=row.id,
         parent_id=row.parent_observation_id or None,
-        type=row.type.upper(),
-        name=row.name or "",
+        type=_upper(row.type),
+        name=intern(row.name or ""),
         start=since_epoch(start) if isinstance(start, datetime) else start,
         end=since_epoch(end) if isinstance(end, datetime) else end,
-        level=row.level.upper() if row.level else "DEFAULT",
+        level=_upper(row.level) if row.level else "DEFAULT",
         status_message=row.status_message or None,
         input=_content(given) if type(given) is str else given,
         output=answer,
         metadata=_metadata(row.metadata) if row.metadata else {},
     )
-    if type(answer) is str and not (row.type in GRAPH_TYPES and answer.startswith(("{", "["))):
+    if type(answer) is str and not (row.type in GRAPH_TYPES and answer and answer[0] in "{["):
         seen.output = _content(answer)
     if row.usage_details or row.usage or row.total_usage or row.total_tokens:
         seen.usage = _usage(row)
@@ -107,19 +134,6 @@ def _complete_generation(seen: Observation, row: Row) -> None:
         seen.output = None  # JSON that was cut short: what it asked for is unknown
 
 
-def _restore_requests(observations: list[Observation], rows: dict[str, Row]) -> None:
-    """Where the outputs are left out, the server's own lists of tool calls stand in."""
-    blind = [
-        (seen, _requests(rows[seen.id]))
-        for seen in observations
-        if seen.output is None and seen.type == "GENERATION"
-    ]
-    # Older servers give every generation an empty list, so one must be filled for the rest to be trusted.
-    if any(calls for _, calls in blind):
-        for seen, calls in blind:
-            seen.output = None if calls is None else {"role": "assistant", "tool_calls": calls}
-
-
 def _requests(row: Row) -> list[Any] | None:
     calls, names = decoded(row.tool_calls), decoded(row.tool_call_names)
     if calls and isinstance(calls, list):
@@ -148,16 +162,14 @@ def _cost(row: Row) -> float | None:
     return cost if cost is not None and 0 <= cost < 1e12 else None
 
 
-def _metadata(given: Metadata | str) -> dict[str, Any]:
-    if isinstance(given, str):
-        try:
-            given = _METADATA.decode(given)
-        except (msgspec.DecodeError, RecursionError):
-            return {}
-    kept: dict[str, Any] = msgspec.to_builtins(given)
+def _metadata(given: dict[str, Any] | str) -> dict[str, Any]:
+    try:
+        kept = given.copy() if isinstance(given, dict) else msgspec.to_builtins(_METADATA.decode(given))
+    except (msgspec.DecodeError, RecursionError):
+        return {}
     for key, value in kept.items():
         # The SDK encodes every value as JSON, and some exports leave it so.
-        if type(value) is str and (value[:1] == '"' or value == "null"):
+        if type(value) is str and value and (value[0] == '"' or value == "null"):
             kept[key] = None if value == "null" else value.strip('"')
     return kept
 

@@ -25,7 +25,7 @@ def mended(text: str) -> str:
 
 def decoded(value: Any) -> Any:
     """The object or list that a JSON text holds. Any other value is returned as it is."""
-    if isinstance(value, str) and value.startswith(("{", "[")):
+    if isinstance(value, str) and value and value[0] in "{[":
         try:
             return loads(value)
         except orjson.JSONDecodeError:

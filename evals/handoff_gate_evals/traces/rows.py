@@ -73,6 +73,15 @@ class Row(Struct, gc=False):
     calculated_total_cost: Any = None
 
 
+class StoredRow(Row, array_like=True, gc=False):
+    """A row as it comes back from the spool."""
+
+    type: str
+    metadata: dict[str, Any] | str | None = None  # type: ignore[assignment]
+    graph_output: msgspec.Raw = msgspec.Raw()
+    """The output of a chain or an agent, if it is an object or a list. It is large, and seldom read."""
+
+
 class RowError(ValueError):
     """The message says what is wrong with the row, and the reader adds where it is."""
 

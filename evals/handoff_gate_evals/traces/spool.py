@@ -1,12 +1,13 @@
 """Gathers rows that come in any order into traces. They wait on disk, so memory holds one trace at a time."""
 
 import re
+from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
+from functools import partial
 from tempfile import TemporaryFile, gettempdir
 from typing import IO, NamedTuple, Self
-from zlib import crc32
 
 import msgspec
 from msgspec.structs import astuple
@@ -16,43 +17,40 @@ from handoff_gate_evals.traces.assembly import GRAPH_TYPES, assemble
 from handoff_gate_evals.traces.json_rows import TOO_DEEP
 from handoff_gate_evals.traces.json_text import mended
 from handoff_gate_evals.traces.model import Trace
-from handoff_gate_evals.traces.rows import Metadata, Row, RowError
+from handoff_gate_evals.traces.rows import Metadata, Row, RowError, StoredRow
 
-_IN_MEMORY = 128 * 2**20
+_IN_MEMORY = 16 * 2**20
 _KEY = re.compile(rb"[ps]k-lf-[\w-]+")
 
 
-class Share(NamedTuple):
-    """One of several readers of the same rows. Each trace belongs to one of them."""
-
-    place: int
-    of: int
-
-
-WHOLE = Share(0, 1)
-
-
-class _Stored(Row, array_like=True, gc=False):
-    type: str
-
-
 _ENCODER = msgspec.json.Encoder(enc_hook=str)
-_DECODER = msgspec.json.Decoder(_Stored)
+_DECODER = msgspec.json.Decoder(StoredRow)
+
+
+class PackedTrace(NamedTuple):
+    """The rows of one trace, still encoded: small to keep, and quick to send to another process."""
+
+    id: str
+    data: bytes
+
+    def unpack(self) -> Trace:
+        data = _KEY.sub(b"[key]", self.data) if b"k-lf-" in self.data else self.data
+        return assemble(_decode(data, self.id))
 
 
 class Spool:
     """Use it as a context manager: add every row, then read `traces()` once."""
 
-    def __init__(self, share: Share = WHOLE) -> None:
-        self.rows = self.observations = 0
-        """All that were added, of any share."""
-        self._share = share
+    def __init__(self) -> None:
+        self.rows = 0
+        self.trace_ids: set[str] = set()
+        """The traces that have an observation."""
         self._stack = ExitStack()
         self._file: IO[bytes] | None = None
-        self._pending: dict[str, bytearray] = defaultdict(bytearray)
+        self._pending: dict[str, list[bytes]] = defaultdict(list)
         self._pending_size = 0
-        self._places: dict[str, list[tuple[int, int]]] = defaultdict(list)
-        """For each trace, the offset and the size of each piece of it in the file."""
+        self._places: dict[str, array[int]] = defaultdict(partial(array, "q"))
+        """For each trace, the offset and then the size of each piece of it in the file."""
 
     def __enter__(self) -> Self:
         return self
@@ -61,41 +59,41 @@ class Spool:
         self._stack.close()
 
     def add(self, rows: Iterable[Row]) -> None:
-        pending, encode, (place, shares) = self._pending, _ENCODER.encode, self._share
+        pending, encode = self._pending, _ENCODER.encode
         for row in rows:
             self.rows += 1
-            self.observations += bool(row.type)
-            if shares > 1 and crc32(row.trace_id.encode()) % shares != place:
-                continue
+            if row.type:
+                self.trace_ids.add(row.trace_id)
+            graph_output: tuple[msgspec.Raw, ...] = ()
             if row.type in GRAPH_TYPES:
                 if row.parent_observation_id and (row.type == "CHAIN" or _is_graph_node(row.metadata)):
                     row.input = None
-                if type(row.output) is msgspec.Raw and (text := str(row.output, "utf-8"))[0] in "{[":
-                    row.output = text
+                if type(row.output) is msgspec.Raw and memoryview(row.output)[0] in b"{[":
+                    graph_output, row.output = (row.output,), None
             try:
-                data = encode(astuple(row))
+                data = encode(astuple(row) + graph_output)
             except RecursionError:
                 raise RowError(TOO_DEEP) from None
-            pending[row.trace_id] += data
+            pending[row.trace_id].append(data)
             self._pending_size += len(data)
-        if self._pending_size * shares > _IN_MEMORY:
+        if self._pending_size > _IN_MEMORY:
             self._flush()
 
-    def traces(self) -> Iterator[Trace]:
+    def traces(self) -> Iterator[PackedTrace]:
         """In the order of their ids. A trace with no observation is left out."""
-        for trace_id in sorted(self._places.keys() | self._pending.keys()):
-            pieces = [self._read(*place) for place in self._places.pop(trace_id, ())]
-            data = b"".join([*pieces, self._pending.pop(trace_id, b"")])
-            if trace := assemble(_decode(_KEY.sub(b"[key]", data) if b"k-lf-" in data else data, trace_id)):
-                yield trace
+        for trace_id in sorted(self.trace_ids):
+            places = self._places.pop(trace_id, ())
+            stored = map(self._read, places[::2], places[1::2])
+            yield PackedTrace(trace_id, b"".join([*stored, *self._pending.pop(trace_id, ())]))
 
     def _flush(self) -> None:
         try:
             file = self._file = self._file or self._stack.enter_context(TemporaryFile())  # noqa: SIM115
             offset = file.tell()
-            for trace_id, data in self._pending.items():
-                self._places[trace_id].append((offset, len(data)))
-                offset += file.write(data)
+            for trace_id, rows in self._pending.items():
+                size = file.write(b"".join(rows))
+                self._places[trace_id].extend((offset, size))
+                offset += size
             file.flush()
         except OSError as error:
             raise InputError(
@@ -119,13 +117,13 @@ def _is_graph_node(metadata: Metadata | str | None) -> bool:
     )
 
 
-def _decode(data: bytes, trace_id: str) -> list[Row]:
+def _decode(data: bytes, trace_id: str) -> list[StoredRow]:
     """Inputs and outputs may be decoded here for the first time."""
     try:
         try:
-            return list(_DECODER.decode_lines(data))
+            return _DECODER.decode_lines(data)
         except msgspec.DecodeError:
-            return list(_DECODER.decode_lines(mended(data.decode())))
+            return _DECODER.decode_lines(mended(data.decode()))
     except RecursionError:
         raise InputError(f"Trace {trace_id}: {TOO_DEEP}.") from None
     except msgspec.DecodeError as error:

@@ -3,8 +3,9 @@
 import atexit
 import gc
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -41,9 +42,26 @@ def rare_garbage_collection() -> Iterator[None]:
         gc.set_threshold(*usual)
 
 
-def print_json(result: Any) -> None:
-    style = (
-        orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE | orjson.OPT_NON_STR_KEYS | orjson.OPT_SERIALIZE_NUMPY
-    )
+def print_json(result: Mapping[str, Any]) -> None:
+    """A value that is an iterator is written as a list, a part at a time, so it is never whole in memory."""
     sys.stdout.flush()
-    sys.stdout.buffer.write(orjson.dumps(result, option=style))  # UTF-8, whatever the terminal's encoding
+    write = sys.stdout.buffer.write  # UTF-8, whatever the terminal's encoding
+    write(b"{")
+    for place, (key, value) in enumerate(result.items()):
+        write(b"%s\n  %s: " % (b"," if place else b"", _json(key)))
+        if not isinstance(value, Iterator):
+            write(_json(value))
+            continue
+        write(b"[")
+        separator = b""
+        while items := list(islice(value, 500)):
+            write(separator + _json(items)[1:].removesuffix(b"\n  ]"))
+            separator = b","
+        write(b"\n  ]" if separator else b"]")
+    write(b"\n}\n")
+
+
+def _json(value: Any) -> bytes:
+    """Indented as a value of the outermost object."""
+    style = orjson.OPT_INDENT_2 | orjson.OPT_NON_STR_KEYS | orjson.OPT_SERIALIZE_NUMPY
+    return orjson.dumps(value, option=style).replace(b"\n", b"\n  ")

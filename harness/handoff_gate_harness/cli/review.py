@@ -93,7 +93,7 @@ def review(
         checks = result.check(kinds)
         try:
             if as_json:
-                print_json(result.summary | {"fail_on": checks})
+                print_json(result.streamed_summary() | {"fail_on": checks})
             else:
                 result.print(console(), details=details)
         finally:  # also when `head` has closed the pipe

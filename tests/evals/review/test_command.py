@@ -140,7 +140,7 @@ def test_the_real_command_reads_a_server_and_pushes(thrice):
 
 @pytest.fixture
 def run_folder(export, thrice, tmp_path):
-    [(trace, _)] = FileSource([export(thrice)]).traces()
+    [trace] = (found.trace() for found in FileSource([export(thrice)]).traces())
     folder = tmp_path / "runs" / "first"
     record = EpisodeRecord(arm="plan", task="pay", scripted=True, **count(trace).model_dump())
     manifest = Manifest(run_id="r", name="n", suite="s", arms=["plan"], scripted=True, cohort={}, versions={})

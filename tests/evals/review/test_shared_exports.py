@@ -21,7 +21,7 @@ KEYS = {
 
 def counts(path):
     totals = review(path).totals
-    calls = [call for found in FileSource([path]).traces() for call in analyse(found.trace).calls]
+    calls = [call for found in FileSource([path]).traces() for call in analyse(found.trace()).calls]
     spans = [call.span.observation for call in calls if call.span]
     return {theirs: totals[ours] for theirs, ours in KEYS.items()} | {
         "requested_tool_calls": Counter(call.name for call in calls if call.generation),

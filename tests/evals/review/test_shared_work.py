@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from handoff_gate_evals import InputError, review
-from handoff_gate_evals.reviews import api, files
+from handoff_gate_evals.reviews import sharing
 from handoff_gate_harness.cli.processes import Processes
 from tests.support.appworld import wait_until_gone
 from tests.support.command import heed_ctrl_c
@@ -20,8 +20,9 @@ from tests.support.langfuse_rows import row
 
 @pytest.fixture(autouse=True)
 def _every_file_is_large(monkeypatch):
-    monkeypatch.setattr(files, "_LARGE", 0)
-    monkeypatch.setattr(api, "_cores", lambda: 2)
+    monkeypatch.setattr(sharing, "_MANY_ROWS", 0)
+    monkeypatch.setattr(sharing, "_BATCH_BYTES", 1)
+    monkeypatch.setattr(sharing, "_cores", lambda: 2)
 
 
 class Counting(ThreadPoolExecutor):
@@ -53,20 +54,19 @@ def test_the_result_is_that_of_one_process(recorder, app, export, tmp_path):
     assert (tmp_path / "shared.html").read_bytes() == (tmp_path / "alone.html").read_bytes()
 
 
-@pytest.mark.parametrize("trace", ["0", "4"])
-def test_a_fault_is_reported_whichever_share_has_it(export, trace):
-    with Counting() as executor:
-        assert review(export([row("a", trace=trace)]), executor=executor).totals["traces"] == 1
-        with pytest.raises(InputError, match=f"Trace {trace} has a parent cycle"):
-            review(export([row("a", "a", trace=trace)]), executor=executor)
-    assert executor.submitted == 2
+@pytest.mark.parametrize("trace", ["0", "2"])
+def test_a_fault_is_reported_whichever_process_meets_it(export, trace):
+    with Counting() as executor, pytest.raises(InputError, match=f"Trace {trace} has a parent cycle"):
+        review(export([row("a", trace="1"), row("a", "a", trace=trace)]), executor=executor)
+    assert executor.submitted == (trace == "2")
 
 
-def test_a_pipe_is_read_by_one_process():
-    echo = [sys.executable, "-c", f"print({json.dumps(row('a'))!r})"]
+def test_a_pipe_is_shared_too():
+    rows = "\n".join(json.dumps(row("a", trace=trace)) for trace in "12")
+    echo = [sys.executable, "-c", f"print({rows!r})"]
     with subprocess.Popen(echo, stdout=subprocess.PIPE) as child, Counting() as executor:
-        assert review(f"/dev/fd/{child.stdout.fileno()}", executor=executor).totals["traces"] == 1
-    assert executor.submitted == 0
+        assert review(f"/dev/fd/{child.stdout.fileno()}", executor=executor).totals["traces"] == 2
+    assert executor.submitted == 1
 
 
 BUSY = """

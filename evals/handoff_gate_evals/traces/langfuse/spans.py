@@ -11,6 +11,7 @@ from handoff_gate_evals.traces.model import Observation
 
 _PREFIX = "langfuse.observation."
 _METADATA = _PREFIX + "metadata."
+_NUMBERS = (int, float)
 
 
 def observation_from_span(
@@ -52,9 +53,9 @@ def numbers(usage: Any) -> dict[str, float] | None:
     usage = decoded(usage)
     counts = {}
     for key, value in usage.items() if isinstance(usage, dict) else ():
-        if isinstance(value, str) and value.isdecimal() and len(value) < 19:
+        if type(value) is str and value.isdecimal() and len(value) < 19:
             value = int(value)
-        if type(value) in (int, float) and 0 <= value < 1e18:
+        if type(value) in _NUMBERS and 0 <= value < 1e18:
             counts[key] = value
     return counts or None
 
