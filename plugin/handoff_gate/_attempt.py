@@ -13,7 +13,7 @@ from handoff_gate._durable.claims import Memory
 from handoff_gate._durable.journal import current_journal
 from handoff_gate._durable.ledger import SqlStore
 from handoff_gate._events import GateEvent, Listener
-from handoff_gate._hosts.history import FOLLOW_UP, History, goal_of, keys_of, without_follow_up
+from handoff_gate._hosts.history import FOLLOW_UP, History, goal_of, ids_in, keys_of, without_follow_up
 from handoff_gate._hosts.outputs import Output, as_json, canonical
 from handoff_gate._hosts.turns import Turn, opening
 from handoff_gate._mode import Mode
@@ -58,15 +58,10 @@ class Options:
 
     def spawn(self, call: ToolCall, key: str) -> Spawn:
         """Raises whatever `job=` raises."""
-        goal, declared = goal_of(call), " ".join(str(call["args"].get(FOLLOW_UP)).lower().split())
-        return Spawn(
-            key=key,
-            tool=call["name"],
-            goal=goal,
-            fingerprint=fingerprint_of(call["name"], goal),
-            job=self.job_of(call),
-            follow_up="" if declared in _EMPTY_DECLARATIONS else digest(declared, 6),
-        )
+        tool, goal = call["name"], goal_of(call)
+        declared = " ".join(str(call["args"].get(FOLLOW_UP)).lower().split())
+        follow_up = "" if declared in _EMPTY_DECLARATIONS else digest(declared, 6)
+        return Spawn(key, tool, goal, fingerprint_of(tool, goal), self.job_of(call), follow_up)
 
     def job_of(self, call: ToolCall) -> str:
         return str(canonical(self.job(without_follow_up(call)))).replace("\n", " ") if self.job else ""
@@ -131,14 +126,9 @@ class Attempt:
         place = opening(self.messages) if self.past else None
         return "" if place is None else capped(self.messages[place].content)
 
-    @property
-    def thread(self) -> str | None:
-        thread = self.config.get("configurable", {}).get("thread_id")
-        return None if thread is None else str(thread)
-
     def known(self) -> set[str]:
         """The ids of the planner's messages. A worker may be given them, and they are not its work."""
-        return {message.id for message in self.messages if message.id}
+        return ids_in(self.messages)
 
     def launched_ahead(self, tools: Collection[str]) -> int:
         """Counts the earlier calls of this message that run. Every task agrees on it, also after a resume."""
@@ -177,13 +167,18 @@ class Outcome:
     """Under `observe=True`, the reason for which the call would have been blocked."""
 
 
-def memory_key(record: Record) -> str:
-    return f"{record.id}/{depth()}"
+def memory_key(run_id: str) -> str:
+    return f"{run_id}/{depth()}"
 
 
 def depth() -> int:
     """Counts the gated workers around the caller. A planner inside a worker must not wait for that worker."""
     return outer.depth + 1 if (outer := current_journal()) else 0
+
+
+def thread_of(config: RunnableConfig) -> str | None:
+    thread = config.get("configurable", {}).get("thread_id")
+    return None if thread is None else str(thread)
 
 
 def reply(call: ToolCall, reason: State, content: Content) -> BaseMessage:
@@ -195,15 +190,14 @@ def reply(call: ToolCall, reason: State, content: Content) -> BaseMessage:
 
 
 def event_for(entry: Entry, call_id: str | None, record: Record, config: RunnableConfig) -> GateEvent:
-    thread = config.get("configurable", {}).get("thread_id")
     return GateEvent(
         kind=kind_of(entry.reason),
         reason=cast(Reason, entry.reason),
         tool=entry.tool,
         tool_call_id=call_id or "",
         job=entry.job or None,
-        thread=None if thread is None else str(thread),
+        thread=thread_of(config),
         turn=record.turn,
-        worker=worker_of(entry),
+        worker=None if kind_of(entry.reason) == "stop" else worker_of(entry),
         goal=capped(entry.goal) or None,
     )

@@ -10,6 +10,7 @@ from handoff_gate import _wording
 from handoff_gate._attempt import Options
 from handoff_gate._events import log
 from handoff_gate._hosts.history import History, exchanges, goal_of, history, stamps, steps_in, with_metadata
+from handoff_gate._hosts.state import unmarked
 from handoff_gate._hosts.turns import opening
 from handoff_gate._record import KEY, Content, Entry, Reason, Record, capped
 from handoff_gate._rules import is_stuck, left_undone, worker_of
@@ -26,7 +27,7 @@ def not_run(result: Mapping[str, Any]) -> list[NotRun]:
     messages = history(result)
     turn = messages[opening(messages) :]
     if "version" in (stored := result.get(KEY) or {}):
-        record = Record.load({name: value for name, value in stored.items() if name != "live"})
+        record = Record.load(unmarked(stored))
         steps = {entry.step for entry in record.attempts.values()}
         is_current = not turn or record.is_named or record.turn == turn[0].id or steps & steps_in(turn)
         return described(left_undone(list(record.attempts.values()))) if is_current else []

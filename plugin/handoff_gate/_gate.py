@@ -6,6 +6,8 @@
 3. `_spawn.carry_out` answers in the worker's place (`_wording.py`), or takes a claim (`_durable/`), runs the
    worker and judges how it ended (`_worker.py`, `_outcome.py`). It reports one `GateEvent`.
 4. The host saves the outcome, so that the next call sees it.
+
+While an agent's jobs come one at a time and simply succeed, `_hosts/streak.py` takes a shorter way.
 """
 
 from collections.abc import Callable, Sequence
@@ -13,7 +15,7 @@ from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import Any, Literal, ParamSpec, TypeVar, get_args
 
-from langchain.agents.middleware import ModelRequest
+from langchain.agents.middleware import ModelRequest, ToolCallRequest
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import ToolCall
 from langchain_core.runnables import Runnable
@@ -27,12 +29,15 @@ from handoff_gate._durable.ledger import Ledger
 from handoff_gate._errors import GateError, require_at_least, require_choice, require_functions
 from handoff_gate._events import GateEvent, Listener
 from handoff_gate._hosts import function
-from handoff_gate._hosts.agent import AgentHost
+from handoff_gate._hosts.agent import AGENT
 from handoff_gate._hosts.guard import RecordingGuard, ToolHost
 from handoff_gate._hosts.handoffs import is_handoff_tool
 from handoff_gate._hosts.node import Worker, guarded_node
 from handoff_gate._hosts.offering import offered, tool_name
+from handoff_gate._hosts.outputs import Output
 from handoff_gate._hosts.planner_turn import ModelHandler, ModelOutput
+from handoff_gate._hosts.streak import allows_streaks, launch_in_streak, turn_in_streak
+from handoff_gate._hosts.tool_node import ToolHandler
 from handoff_gate._hosts.turns import Turn, execution
 from handoff_gate._mode import Mode
 from handoff_gate._rules import Rules
@@ -129,6 +134,7 @@ class HandoffGate(RecordingGuard):
             ledger=ledger._store if ledger else None,
             observes=observe,
         )
+        self._allows_streaks = allows_streaks(self._options)
         self._function_options = replace(self._options, memory=Memory(function.REMEMBERED_RUNS))
         self._offered: dict[str, tuple[object, BaseTool]] = {}
         self._listeners += [_write_to_stream] if stream else []
@@ -191,11 +197,22 @@ class HandoffGate(RecordingGuard):
             raise GateError(NO_THREAD)
         if options.asks:
             request = request.override(tools=self.tools_to_bind(request.tools))
+        if self._allows_streaks and (output := await turn_in_streak(options, request, handler)):
+            return output
         return await super()._on_model_call(request, handler, mode)
+
+    async def _on_tool_call(
+        self, request: ToolCallRequest, handler: ToolHandler, mode: Mode, host: ToolHost
+    ) -> Output:
+        if host is AGENT and self._allows_streaks and request.tool_call["name"] in self._options.tools:
+            output = await launch_in_streak(self._options, self._listeners, request, handler, mode)
+            if output is not None:
+                return output
+        return await super()._on_tool_call(request, handler, mode, host)
 
     def _check(self, host: ToolHost, tools: Sequence[object]) -> None:
         super()._check(host, tools)
-        is_agent, options = isinstance(host, AgentHost), self._options
+        is_agent, options = host is AGENT, self._options
         if not is_agent:
             self._refuse_finish()
         if any(is_handoff_tool(tool) for tool in tools if tool_name(tool) in options.tools):

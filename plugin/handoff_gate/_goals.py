@@ -6,13 +6,12 @@ name, number or id for another, and everything else is "unclear".
 """
 
 import re
-import unicodedata
-from collections.abc import Iterator, Mapping
-from functools import cached_property, lru_cache
+from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
+from handoff_gate._words import CURRENCIES, FUNCTION_WORDS, Kind, Word, words_of
+
 Likeness = Literal["same", "sibling", "unclear"]
-Kind = Literal["name", "day", "month", "number", "amount", "id"]
 
 AGENT_ARGUMENTS = frozenset(
     {"subagent_type", "subagent", "subagent_name", "coworker", "co_worker", "agent", "agent_name"}
@@ -28,46 +27,14 @@ _REMARKS = frozenset(
 )
 MOST_MARKS = 200
 """In a goal with more names and numbers than this, one that is swapped proves nothing."""
-_CJK = "\u3040-\u30ff\u3400-\u9fff"
-_LETTER = rf"(?:[^\W{_CJK}]|[\u0300-\u036f\u0900-\u0dff])"
-_TOKEN = re.compile(
-    rf"""(?:(?<!\S)\.{{1,2}}(?=[\w/])|(?<=[-+$\u20ac\xa3])\.(?=\d)|[/~\#@\\]){{0,9}}  # a leading dot or slash
-         {_LETTER}+  # a word or a number
-         (?:(?:[-./:@'\u2019\\+=?&%\#]+|(?<=\d),(?=\d)){_LETTER}+)*/?  # and what is joined to it
-       | != | (?<!\S)\.\.(?!\S) | (?<!\w)-{{1,9}}(?=\w) | -(?=\s*\.?[\d$\u20ac\xa3]) | [^\s-]""",
-    re.VERBOSE,
-)
-# A long dash before a number, and the dash of a grade or a blood group, are signs and no punctuation.
-_MINUS = re.compile(r"\u2013(?=[\d$\u20ac\xa3])|(?:(?<=\b[A-Z])|(?<=\bAB))-(?!\w)")
-_PUNCTUATION = frozenset(".,;:!?'\"`()[]\u2018\u2019\u201c\u201d\xab\xbb\u2013\u2014\u2026\u3002\u3001")
-_SENTENCE_ENDS = frozenset(".!?:\u3002")
-_ORDINARY_WORD = re.compile(r"[^\W\d_]+(?:[-'\u2019][^\W\d_]+)*")
-_NUMBER = re.compile(r"#?(\d+(?:,\d{3})*(?:\.\d+)?)(?:st|nd|rd|th)?")
-_HOUR = re.compile(r"(\d{1,2})(?::00)?(am|pm)|(\d{1,2}):00", re.IGNORECASE)
-
-
-def _words(text: str) -> list[str]:
-    return text.split()
-
-
-_TWO_TO_TWELVE = _words("two three four five six seven eight nine ten eleven twelve")
-_TENS = _words("twenty thirty forty fifty sixty seventy eighty ninety")
-_NUMBER_WORDS = dict(zip([*_TWO_TO_TWELVE, *_TENS], [*range(2, 13), *range(20, 91, 10)], strict=True))
-_CURRENCIES = frozenset(_words("usd eur gbp jpy cny inr chf cad aud dollar dollars euro euros pounds"))
-_FUNCTION_WORDS = frozenset(
-    _words(
-        "a an the my our your his her their its this that these those it them him me i all both each every"
-    )
-    + _words("to for of in on at by with from via and or then also please now is are be")
-)
-_DAYS = frozenset(_words("monday tuesday wednesday thursday friday saturday sunday"))
-_MONTHS = frozenset(
-    _words("january february march april may june july august september october november december")
-)
 # A name after one of these usually says how or where a job is done, and not which job it is.
-_BEFORE_A_MEANS = frozenset(_words("via through using use with on in at by the"))
+_BEFORE_A_MEANS = frozenset({"via", "through", "using", "use", "with", "on", "in", "at", "by", "the"})
 # German gives every noun a capital, so a word after one of these is no name.
-_GERMAN_ARTICLES = frozenset(_words("der die das den dem des ein eine einen einem einer"))
+_GERMAN_ARTICLES = frozenset(
+    {"der", "die", "das", "den", "dem", "des", "ein", "eine", "einen", "einem", "einer"}
+)
+_PLACE_IN_LIST = re.compile(r"\.\d+")
+_NO_WORD = Word("", "", (), None)
 
 
 class _Mark(NamedTuple):
@@ -75,47 +42,53 @@ class _Mark(NamedTuple):
 
     kind: Kind
     value: str
-    before: str | None
-    after: str | None
+    pieces: tuple[str, ...]
+    before: str
+    after: str = ""
     is_lone: bool = False
 
 
 class Goal:
-    """The arguments of a spawn, without the one that picks the agent. It is parsed once, on first use."""
+    """The arguments of a spawn, without the one that picks the agent.
 
-    def __init__(self, arguments: Mapping[str, object]) -> None:
-        self._fields = {path: _tokens(text) for path, text in _flattened(arguments, "")}
+    Attributes:
+        spelling: Equal for the same goal, whatever its spacing, punctuation and the case of ordinary words.
+        words: Its words, each in its plain form.
+        pieces: Each word, and each part of an id.
+        marks: Its names, dates, numbers and ids.
+    """
 
-    @cached_property
-    def spelling(self) -> str:
-        """Equal for the same goal, whatever its spacing, punctuation and the case of ordinary words."""
-        fields = ((path, " ".join(map(_folded, _spoken(tokens)))) for path, tokens in self._fields.items())
-        return "\n".join(sorted(f"{path}={text}" for path, text in fields if text))
+    __slots__ = ("marks", "pieces", "spelling", "words")
 
-    @cached_property
-    def words(self) -> list[str]:
-        return [_plain(token) for tokens in self._fields.values() for token in _spoken(tokens)]
+    def __init__(self, arguments: dict[str, object]) -> None:
+        self.words: list[str] = []
+        self.pieces: set[str] = set()
+        self.marks: list[_Mark] = []
+        fields = []
+        for path, text in _flattened(arguments, ""):
+            words, starts = words_of(text)
+            spellings = []
+            for word in words:
+                spellings.append(word.spelling)
+                self.words.append(word.plain)
+                self.pieces.update(word.pieces)
+            if words:
+                fields.append(f"{path}={' '.join(spellings)}")
+                self.marks += _marks(words, starts) if len(words) > 1 else _lone_mark(path, words[0])
+        self.pieces.update(self.words)
+        self.spelling = "\n".join(sorted(fields))
 
-    @cached_property
+    @property
     def content_words(self) -> frozenset[str]:
         """The words and numbers that say what the job is, without "the", "to" and the like."""
-        return frozenset(word for word in self.words if word[0].isalnum()) - _FUNCTION_WORDS - _CURRENCIES
-
-    @cached_property
-    def marks(self) -> list[_Mark]:
-        return [mark for path, tokens in self._fields.items() for mark in _marks(path, tokens)]
-
-    @cached_property
-    def pieces(self) -> frozenset[str]:
-        """Each word, and each part of an id: "alice" is in "alice@example.com"."""
-        return frozenset({*self.words, *(piece for word in self.words for piece in _pieces(word))})
+        return frozenset(word for word in self.words if word[0].isalnum()) - FUNCTION_WORDS - CURRENCIES
 
     def lacks(self, mark: _Mark) -> bool:
         """Whether the mark is absent here in any spelling, shortened or not."""
         if mark.value in self.pieces:
             return False
         if mark.kind == "id":
-            return not self.pieces.issuperset(_pieces(mark.value))
+            return not self.pieces.issuperset(mark.pieces)
         if mark.kind != "name":
             return True
         names = [other.value for other in self.marks if other.kind == "name"]
@@ -125,6 +98,8 @@ class Goal:
 
 def split_worker(tool: str, arguments: Mapping[str, object]) -> tuple[str, dict[str, object]]:
     """The worker that a call asks for, such as "task/researcher", and the arguments that are its goal."""
+    if AGENT_ARGUMENTS.isdisjoint(arguments):
+        return tool, dict(arguments)
     picked = {name: value for name, value in arguments.items() if name in AGENT_ARGUMENTS and value}
     agents = [" ".join(str(picked[name]).casefold().split()) for name in sorted(picked)]
     return "/".join([tool, *agents]), {name: arguments[name] for name in arguments if name not in picked}
@@ -155,13 +130,17 @@ def rewords(new: Goal, old: Goal) -> bool:
 
 def _swaps_a_mark(new: Goal, old: Goal, request: Goal) -> bool:
     """Each goal has a mark that the other lacks, and one plainly stands in for the other."""
-    if max(len(new.marks), len(old.marks)) > MOST_MARKS:
+    if len(new.marks) > MOST_MARKS or len(old.marks) > MOST_MARKS:
         return False
-    dropped = list(filter(new.lacks, old.marks))
-    for ours in filter(old.lacks, new.marks):
-        for theirs in dropped:
-            if ours.kind == theirs.kind and _stands_in(ours, theirs, new, old, request):
-                return True
+    for ours in new.marks:
+        if old.lacks(ours):
+            for theirs in old.marks:
+                if (
+                    ours.kind == theirs.kind
+                    and new.lacks(theirs)
+                    and _stands_in(ours, theirs, new, old, request)
+                ):
+                    return True
     return False
 
 
@@ -193,90 +172,46 @@ def _swaps_requested_words(new: Goal, old: Goal, request: Goal) -> bool:
     exchanged = {*ours, *theirs}
     if all("-" in word.strip("-") and not re.search(r"\d", word) for word in exchanged):
         return True  # These are names in the style of "search-api".
-    return exchanged <= request.pieces and not exchanged & (_FUNCTION_WORDS | _CURRENCIES)
+    return exchanged <= request.pieces and not exchanged & (FUNCTION_WORDS | CURRENCIES)
 
 
-def _flattened(value: object, path: str) -> Iterator[tuple[str, str]]:
-    if isinstance(value, Mapping):
+def _flattened(value: object, path: str) -> list[tuple[str, str]]:
+    """Each text or number in the arguments, with the path to it."""
+    if isinstance(value, str):
+        return [(path, value)]
+    found = []
+    if isinstance(value, dict):
         for name in sorted(value, key=str):
-            yield from _flattened(value[name], f"{path}.{name}")
+            found += _flattened(value[name], f"{path}.{name}")
     elif isinstance(value, list | tuple):
         for place, item in enumerate(value):
-            yield from _flattened(item, f"{path}.{place}")
+            found += _flattened(item, f"{path}.{place}")
     elif value is not None:
-        yield path, str(int(value) if isinstance(value, float) and value.is_integer() else value)
+        found.append((path, str(int(value) if isinstance(value, float) and value.is_integer() else value)))
+    return found
 
 
-def _tokens(text: str) -> list[str]:
-    """A dash between words is no token. Before a number or a flag it is a sign, and so a token."""
-    return _TOKEN.findall(_MINUS.sub("\u2212", unicodedata.normalize("NFKC", text)))
+def _lone_mark(path: str, word: Word) -> list[_Mark]:
+    """A lone value, as in {"to": "ann"}, is named by its field. The items of a list share its name."""
+    field = _PLACE_IN_LIST.sub("", path)
+    if field.rpartition(".")[2] in _REMARKS:
+        return []
+    kind = word.kind or word.kind_by_capital or "name"
+    return [_Mark(kind, word.plain, word.pieces, before=field, is_lone=True)]
 
 
-def _spoken(tokens: list[str]) -> list[str]:
-    """The tokens without the punctuation between words."""
-    return [token for token in tokens if token not in _PUNCTUATION]
-
-
-@lru_cache(maxsize=4096)
-def _folded(token: str) -> str:
-    """An ordinary word loses its case. An id keeps it, even one of letters alone, such as "aBxQ"."""
-    is_word = _ORDINARY_WORD.fullmatch(token) and (token.isupper() or token[1:].islower() or token.istitle())
-    return token.casefold().replace("\u2019", "'") if is_word else token
-
-
-@lru_cache(maxsize=4096)
-def _plain(token: str) -> str:
-    """One spelling for what means the same: "1,200.00" and "1200", "2pm" and "14:00", "Ann's" and "ann"."""
-    word = re.sub(r"['\u2019]s$", "", token.casefold())
-    if number := _NUMBER.fullmatch(word):
-        whole, _, fraction = number[1].replace(",", "").partition(".")
-        return f"{whole.lstrip('0') or 0}.{fraction.rstrip('0')}".rstrip(".")
-    if hour := _HOUR.fullmatch(word):
-        return str(int(hour[3]) if hour[3] else int(hour[1]) % 12 + 12 * (hour[2] == "pm"))
-    return str(_NUMBER_WORDS.get(word, word))
-
-
-@lru_cache(maxsize=4096)
-def _pieces(word: str) -> tuple[str, ...]:
-    return tuple(piece.lstrip("0") or "0" for piece in re.findall(r"\d+|[^\W\d_]+", word))
-
-
-def _marks(path: str, tokens: list[str]) -> Iterator[_Mark]:
-    if len(spoken := _spoken(tokens)) == 1:  # A lone value, as in {"to": "ann"}, is named by its field.
-        field = re.sub(r"\.\d+", "", path)  # The items of a list share its name.
-        if field.rpartition(".")[2] not in _REMARKS:
-            kind = _kind(spoken[0], may_be_name=True) or "name"
-            yield _Mark(kind, _plain(spoken[0]), before=field, after=None, is_lone=True)
-        return
-    follows_a_word = [False, *(token not in _SENTENCE_ENDS for token in tokens)]
-    kept = [(token, follows_a_word[n]) for n, token in enumerate(tokens) if token not in _PUNCTUATION]
-    is_heading = any(
-        inside and t.lower() in _FUNCTION_WORDS and t[1:] and t[0].isupper() for t, inside in kept
-    )
-    words = [None, *(_plain(token) for token, _ in kept), None]
-    for place, (token, is_inside_sentence) in enumerate(kept):
-        before, after = words[place], words[place + 2]
-        may_be_name = is_inside_sentence and not is_heading and before not in _GERMAN_ARTICLES
-        if found := _kind(token, may_be_name=may_be_name):
-            is_amount = found == "number" and (_is_currency(before) or _is_currency(after))
-            yield _Mark("amount" if is_amount else found, _plain(token), before, after)
-
-
-@lru_cache(maxsize=4096)
-def _kind(token: str, *, may_be_name: bool) -> Kind | None:
-    word = _plain(token)
-    if _NUMBER.fullmatch(word):
-        return "number"
-    if not _ORDINARY_WORD.fullmatch(word):
-        return "id" if re.search(r"[A-Za-z\d]", word) and word not in ("e.g", "i.e") else None
-    is_name = may_be_name and token[0].isupper() and word not in _CURRENCIES and token != "I"
-    if word in _DAYS or (word in _MONTHS and (is_name or word != "may")):
-        return "day" if word in _DAYS else "month"
-    return "name" if is_name else None
-
-
-def _is_currency(word: str | None) -> bool:
-    return word is not None and (word in _CURRENCIES or unicodedata.category(word[0]) == "Sc")
+def _marks(words: list[Word], sentence_starts: set[int]) -> list[_Mark]:
+    marks, around = [], [_NO_WORD, *words, _NO_WORD]
+    is_heading = any(word.shows_a_heading and n not in sentence_starts for n, word in enumerate(words))
+    for place, word in enumerate(words):
+        before, after, kind = around[place], around[place + 2], word.kind
+        if not (kind or is_heading or place in sentence_starts or before.plain in _GERMAN_ARTICLES):
+            kind = word.kind_by_capital
+        if kind == "number" and (before.is_currency or after.is_currency):
+            kind = "amount"
+        if kind:
+            marks.append(_Mark(kind, word.plain, word.pieces, before.plain, after.plain))
+    return marks
 
 
 def _shape(identifier: str) -> str:

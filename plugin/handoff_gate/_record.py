@@ -130,6 +130,8 @@ class Entry(NamedTuple):
 
     def dump(self) -> list[Any]:
         """The tool, the reason and the fingerprint, and then any other fields that are set."""
+        if self[4:] == _UNSET:
+            return [self.tool, self.reason, self.fingerprint]
         rest: Stored = {name: value for name, value in zip(self._fields[4:], self[4:], strict=True) if value}
         rest = {name: list(value) if isinstance(value, tuple) else value for name, value in rest.items()}
         rest |= {name: capped(rest[name]) for name in ("goal", "content") if name in rest}
@@ -214,7 +216,7 @@ def text_of(content: Content | None) -> str:
 
 
 def capped(content: Content, limit: int = LONGEST_TEXT) -> str:
-    text = text_of(content)
+    text = content if isinstance(content, str) else text_of(content)
     return text if len(text) <= limit else f"{text[: limit - 6]} [cut]"
 
 
@@ -253,15 +255,19 @@ def merge(old: Mapping[str, Any], new: Mapping[str, Any]) -> Stored:
         return dict(new)
     if new["number"] < old["number"]:
         return dict(old)
-    attempts = dict(old.get("attempts", {}))
-    for key, entry in new.get("attempts", {}).items():
-        if key not in attempts or _progress(entry) > _progress(attempts[key]):
-            attempts[key] = entry
-    gated = sorted({*old.get("gated", ()), *new.get("gated", ())})
-    writes = {**new.get("writes", {}), **old.get("writes", {})}
-    invocation = max(old.get("invocation", ""), new.get("invocation", ""))
-    joined = {"attempts": attempts, "gated": gated, "writes": writes, "invocation": invocation}
-    return {**new, **old, **{name: value for name, value in joined.items() if value}}
+    joined = {**new, **old}
+    if added := new.get("attempts"):
+        attempts = joined["attempts"] = dict(old.get("attempts", {}))
+        for key, entry in added.items():
+            if key not in attempts or _progress(entry) > _progress(attempts[key]):
+                attempts[key] = entry
+    if new.get("gated"):
+        joined["gated"] = sorted({*old.get("gated", ()), *new["gated"]})
+    if new.get("writes"):
+        joined["writes"] = {**new["writes"], **old.get("writes", {})}
+    if new.get("invocation"):
+        joined["invocation"] = max(old.get("invocation", ""), new["invocation"])
+    return joined
 
 
 def absorb(record: Mapping[str, Any], copy: Mapping[str, Any]) -> Stored:

@@ -53,6 +53,9 @@ class Launch:
     """The fingerprint of the failed attempt that this launch retries in other words."""
 
 
+PLAIN_LAUNCH = Launch()
+
+
 @dataclass(frozen=True)
 class Return:
     result: Entry
@@ -65,7 +68,7 @@ class Hold:
 
     reason: Literal["possible_duplicate", "may_have_acted"]
     doubts: Sequence[Entry]
-    otherwise: Launch = Launch()
+    otherwise: Launch = PLAIN_LAUNCH
     """What to do if `same_job=` clears the doubts."""
 
 
@@ -134,11 +137,9 @@ def _decide_one(
     spawn: Spawn, past: list[Entry], beside: Collection[Spawn], rules: Rules, request: str
 ) -> Decision:
     is_one_job = rules.follow_ups == 0
-    graded = [(entry, "same" if is_one_job else _likeness(spawn, entry, request)) for entry in past]
-    related = [entry for entry, grade in graded if grade != "sibling"]
-    if not (related or beside or spawn.follow_up) and rules.follow_ups is None:
-        return Launch()  # Nothing in the run is like it, which is the usual case.
-    same = [entry for entry, grade in graded if grade == "same"]
+    same, related = (past, past) if is_one_job else _alike(spawn, past, request)
+    if not (related or beside or spawn.follow_up) and (rules.follow_ups is None or not past):
+        return PLAIN_LAUNCH  # Nothing in the run is like it, which is the usual case.
     successes = [entry for entry in same if entry.succeeded]
     is_declared = bool(spawn.follow_up) and any(_asked_for_follow_up(spawn, entry) for entry in past)
 
@@ -163,6 +164,17 @@ def _decide_one(
     if spawn.can_be_asked and not is_declared and (doubts := _doubts(spawn, related, same, beside)):
         return Hold("possible_duplicate", doubts, launch)
     return launch
+
+
+def _alike(spawn: Spawn, past: list[Entry], request: str) -> tuple[list[Entry], list[Entry]]:
+    """The attempts at the same goal, and all those that are not plainly another job."""
+    same, related = [], []
+    for entry in past:
+        if (grade := _likeness(spawn, entry, request)) != "sibling":
+            related.append(entry)
+            if grade == "same":
+                same.append(entry)
+    return same, related
 
 
 def _likeness(spawn: Spawn, entry: Entry, request: str) -> Likeness:

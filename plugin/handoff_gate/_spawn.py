@@ -2,9 +2,10 @@
 
 import asyncio
 import random
-from collections.abc import Mapping, Sequence
+from collections.abc import Coroutine, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 from langchain_core.messages import BaseMessage, ToolCall, ToolMessage
 from langgraph.errors import GraphBubbleUp, ParentCommand
@@ -13,7 +14,7 @@ from langgraph.types import Command
 from handoff_gate import _wording
 from handoff_gate._attempt import Attempt, Outcome, Work, event_for, memory_key, reply
 from handoff_gate._durable.claims import Claim, RunMemory, waits
-from handoff_gate._durable.jobs import JobClaims, note_for
+from handoff_gate._durable.jobs import JobClaims, note_for, value_for
 from handoff_gate._durable.journal import Journal
 from handoff_gate._events import emit, is_traced, log
 from handoff_gate._hosts.handoffs import bookmark
@@ -64,8 +65,11 @@ async def carry_out(attempt: Attempt, plan: Plan, work: Work) -> Outcome:
     attempt.passage.blocked_keys = {
         attempt.keys[n] for n in (*plan.decisions, *plan.errors) if n not in launches
     }
+    return await reported(attempt, plan, _act(attempt, plan, work))
+
+
+async def reported(attempt: Attempt, plan: Plan, acting: Coroutine[Any, Any, Outcome]) -> Outcome:
     try:
-        acting = _act(attempt, plan, work)
         # A thread cannot be cancelled. Its claim is held until it ends, so that a retry waits for it.
         outcome = await (attempt.mode.uncancellable(acting) if attempt.runs_in_thread else acting)
     except GraphBubbleUp:  # This is a pause, and the attempt goes on after the resume.
@@ -96,7 +100,7 @@ async def report(attempt: Attempt, place: int, entry: Entry) -> None:
 
 async def _act(attempt: Attempt, plan: Plan, work: Work) -> Outcome:
     options, place = attempt.options, attempt.place
-    with options.memory.using(memory_key(attempt.record)) as memory:
+    with options.memory.using(memory_key(attempt.record.id)) as memory:
         if options.observes or options.rules is None:
             return await _run_unblocked(attempt, plan, work, memory)
         if place in plan.errors:
@@ -118,7 +122,7 @@ async def _run_unblocked(attempt: Attempt, plan: Plan, work: Work, memory: RunMe
     if not isinstance(decision, Launch):
         observed = "duplicate" if isinstance(decision, Twin) else blocked(attempt, plan, place).entry.reason
     claims = JobClaims(attempt, spawn, memory)
-    outcome = await _run(attempt, spawn, Launch(), work, claims.journal(Launch()), Claim({}))
+    outcome = await run_worker(attempt, spawn, Launch(), work, claims.journal(Launch()), Claim({}))
     return replace(outcome, observed=observed)
 
 
@@ -150,26 +154,32 @@ async def _claim(
                     result = spawn.entry("succeeded")._replace(content=claims.content_of(claim.value))
                     return _recovered(attempt, spawn, Return(result), claim.value)
                 if claim.status == "mine" and not await claims.has_rival(elsewhere):
-                    return await _run(attempt, spawn, decision, work, claims.journal(decision), claim)
+                    return await run_worker(attempt, spawn, decision, work, claims.journal(decision), claim)
         # Two processes that have each given way to the other must not come back at the same moment.
         await attempt.mode.sleep(wait * random.uniform(0.5, 1.5))
     raise AssertionError("The waits never end.")
 
 
-async def _run(
-    attempt: Attempt, spawn: Spawn, launch: Launch, work: Work, journal: Journal, claim: Claim
+async def run_worker(
+    attempt: Attempt,
+    spawn: Spawn,
+    launch: Launch,
+    work: Work,
+    journal: Journal,
+    claim: Claim,
+    watcher: Watcher | None = None,
 ) -> Outcome:
     """Runs the worker, and says in `claim` whether the job is now done, not done or unknown."""
-    accept, watcher = attempt.options.accept, Watcher(attempt.call, attempt.known)
+    accept, watcher = attempt.options.accept, watcher or Watcher(attempt.call, attempt.known)
     habit = "" if launch.is_follow_up else spawn.follow_up
     entry = spawn.entry("running", is_follow_up=launch.is_follow_up, origin=launch.origin, habit=habit)
 
     def actions() -> tuple[str, ...]:
         return watcher.actions(journal.covered | (accept.ignored if isinstance(accept, UsedTools) else set()))
 
-    attempt.passage.has_started, attempt.passage.refusal = True, None
+    attempt.passage.has_started = True
     try:
-        with journal.open(), watcher.watching():
+        with journal, watcher:
             output = await work(attempt.call)
     except ParentCommand as leaving:  # A subgraph has finished, with a command for this graph.
         output = replace(leaving.args[0], graph=None)
@@ -183,7 +193,7 @@ async def _run(
             entry = entry._replace(reason="cancelled" if is_cut_off else "raised", acted=actions())
             claim.note = note_for(entry)
             if not is_cut_off:  # If other middleware answers the call, the record must still get this entry.
-                with attempt.options.memory.using(memory_key(attempt.record)) as memory:
+                with attempt.options.memory.using(memory_key(attempt.record.id)) as memory:
                     memory.unsaved[entry.key] = entry
         raise
 
@@ -191,9 +201,7 @@ async def _run(
     if entry.failed:
         entry = entry._replace(acted=actions())
     if entry.reason == "succeeded":
-        claim.status = "done"
-        names = {"step": entry.step, "call_id": attempt.call["id"]}
-        claim.value = {**names, "content": entry.content, "output": output}
+        claim.status, claim.value = "done", value_for(entry, attempt.call["id"], output)
     elif entry.acted:
         claim.status = "unknown"
     claim.note = note_for(entry)

@@ -1,8 +1,7 @@
 """Watches a worker's tool calls, and judges how it ended."""
 
 import re
-from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
@@ -60,7 +59,7 @@ used_tools = UsedTools()
 def judge(
     answer: BaseMessage, call: ToolCall, accept: Accept | None = None, tools_used: tuple[str, ...] = ()
 ) -> Reason:
-    text = str(answer.text)
+    text = answer.content if isinstance(answer.content, str) else str(answer.text)
     if compat.INVALID_CALL.match(text):
         return "invalid_call"
     if isinstance(answer, ToolMessage) and answer.status == "error":
@@ -107,13 +106,11 @@ class Watcher(BaseCallbackHandler):
         self._was_declined = False
         self.is_agent = False
 
-    @contextmanager
-    def watching(self) -> Iterator[None]:
-        token = _watcher.set(self)
-        try:
-            yield
-        finally:
-            _watcher.reset(token)
+    def __enter__(self) -> None:
+        self._token = _watcher.set(self)
+
+    def __exit__(self, *_: object) -> None:
+        _watcher.reset(self._token)
 
     @property
     def tools_used(self) -> tuple[str, ...]:

@@ -128,6 +128,8 @@ class RunMemory:
     results: dict[str, Any] = field(default_factory=dict)
     """What each attempt at a gated function returned."""
     writes: dict[str, Stored] = field(default_factory=dict)
+    streak: Any = None
+    """While there is one, it knows the run in place of the fields above. See `_hosts/streak.py`."""
     users: int = 0
     _claims: dict[str, Claim] = field(default_factory=dict)
     _lock: threading.Lock = field(default_factory=threading.Lock)
@@ -182,19 +184,30 @@ class Memory:
 
     @contextmanager
     def using(self, run_id: str) -> Iterator[RunMemory]:
-        with self._lock:
-            run = self._runs.get(run_id) or self._runs.setdefault(run_id, RunMemory())
-            self._runs.move_to_end(run_id)
-            run.users += 1
+        """The run's memory, with all that a streak knew written into it."""
+        run = self.enter(run_id)
         try:
+            if streak := run.streak:
+                streak.end()
             yield run
         finally:
-            with self._lock:
-                run.users -= 1
-                if not run.users and run.is_empty:
-                    del self._runs[run_id]
-                if len(self._runs) > self._most_idle:
-                    for old in [key for key, each in self._runs.items() if not each.users][
-                        : -self._most_idle
-                    ]:
-                        del self._runs[old]
+            self.leave(run_id)
+
+    def enter(self, run_id: str, new: RunMemory | None = None) -> RunMemory:
+        """The run's memory, or `new` if it has none. It is kept at least until `leave` is called."""
+        with self._lock:
+            run = self._runs.get(run_id) or self._runs.setdefault(run_id, new or RunMemory())
+            self._runs.move_to_end(run_id)
+            run.users += 1
+        return run
+
+    def leave(self, run_id: str) -> None:
+        with self._lock:
+            run = self._runs[run_id]
+            run.users -= 1
+            if not (run.users or run.streak) and run.is_empty:
+                del self._runs[run_id]
+            if len(self._runs) > self._most_idle:
+                idle = [key for key, each in self._runs.items() if not each.users]
+                for old in idle[: -self._most_idle]:
+                    del self._runs[old]

@@ -8,12 +8,14 @@ from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import Any
 
-from handoff_gate._attempt import Attempt, depth
+from langchain_core.runnables import RunnableConfig
+
+from handoff_gate._attempt import Attempt, Options, depth, thread_of
 from handoff_gate._durable.claims import Claim, Claims, Row, RunMemory, Scope
 from handoff_gate._durable.journal import Journal
 from handoff_gate._errors import GateError
-from handoff_gate._hosts.outputs import as_json
-from handoff_gate._record import Content, Entry, State, Stored, capped
+from handoff_gate._hosts.outputs import Output, as_json
+from handoff_gate._record import Content, Entry, Record, State, Stored, capped
 from handoff_gate._rules import Launch, Spawn
 
 NO_THREAD = 'ledger= tells requests apart by thread. Pass {"configurable": {"thread_id": ...}}.'
@@ -24,28 +26,42 @@ def note_for(entry: Entry) -> Stored:
     return {"goal": capped(entry.goal), **{name: getattr(entry, name) for name in _NOTED}}
 
 
+def value_for(entry: Entry, call_id: str | None, output: Output) -> Stored:
+    """What a claim keeps of a job that is done, so that another task or process can recover it."""
+    return {"step": entry.step, "call_id": call_id, "content": entry.content, "output": output}
+
+
+def scope_of(options: Options, record: Record, config: RunnableConfig) -> Scope:
+    ledger, thread = options.ledger, thread_of(config)
+    namespace = ledger.namespace if ledger else ""
+    turn = record.turn if record.turn and (thread is not None or record.is_named) else record.id
+    name = as_json([namespace, thread, turn, record.request, record.branch, depth()])
+    old_name = None if namespace or not ledger else as_json([thread, turn, depth()])
+    return Scope(name, thread, record.turn, old_name)
+
+
+def claim_key(options: Options, job: str, fingerprint: str, rerun: int) -> str:
+    has_one_job = options.rules is not None and options.rules.follow_ups == 0
+    return _named(options, job if has_one_job else f"{job}\n{fingerprint}\n{rerun}")
+
+
+def _named(options: Options, job: str) -> str:
+    return as_json(["job", sorted(options.tools), job])
+
+
 class JobClaims:
     def __init__(self, attempt: Attempt, spawn: Spawn, memory: RunMemory) -> None:
         self._attempt, self._spawn, self._memory = attempt, spawn, memory
         options, record = attempt.options, attempt.record
         self._has_one_job = options.rules is not None and options.rules.follow_ups == 0
         self._ledger = None if options.observes else options.ledger
-        if self._ledger and attempt.thread is None and not record.is_named:
+        if self._ledger and thread_of(attempt.config) is None and not record.is_named:
             raise GateError(NO_THREAD)
         if self._ledger:
             self._ledger.check(record)
-        self._claims = Claims(self._ledger or memory, self._scope())
+        self._claims = Claims(self._ledger or memory, scope_of(options, record, attempt.config))
         self.values: dict[str, Stored] = {}
         """The stored values of the finished entries that `elsewhere` gave, by their key."""
-
-    def _scope(self) -> Scope:
-        record, thread = self._attempt.record, self._attempt.thread
-        ledger = self._attempt.options.ledger
-        namespace = ledger.namespace if ledger else ""
-        turn = record.turn if record.turn and (thread is not None or record.is_named) else record.id
-        name = as_json([namespace, thread, turn, record.request, record.branch, depth()])
-        old_name = None if namespace or not ledger else as_json([thread, turn, depth()])
-        return Scope(name, thread, record.turn, old_name)
 
     def hold(self, launch: Launch, elsewhere: list[Entry]) -> AbstractAsyncContextManager[Claim]:
         """Takes over an unknown outcome only if the rules have seen it, and have let the call through."""
@@ -53,20 +69,14 @@ class JobClaims:
         is_seen = any(e.acted or e.reason == "cancelled" for e in (*self._attempt.past, *elsewhere))
         take_over = is_seen or (rules is not None and rules.relaunches_unknown)
         note = note_for(spawn.entry("running", origin=launch.origin))
-        key = self._key(spawn.fingerprint, launch.rerun)
+        key = claim_key(self._attempt.options, spawn.job, spawn.fingerprint, launch.rerun)
         return self._claims.hold(key, note, self._attempt.mode, take_over=take_over)
 
     def journal(self, launch: Launch) -> Journal:
         self._memory.writes.update(self._attempt.record.writes)
-        job = self._key(launch.origin or self._spawn.fingerprint, launch.rerun)
+        first_wording = launch.origin or self._spawn.fingerprint
+        job = claim_key(self._attempt.options, self._spawn.job, first_wording, launch.rerun)
         return Journal(self._claims, self._memory.writes, self._attempt.known, depth(), job)
-
-    def _key(self, fingerprint: str, rerun: int) -> str:
-        job = self._spawn.job if self._has_one_job else f"{self._spawn.job}\n{fingerprint}\n{rerun}"
-        return self._named(job)
-
-    def _named(self, job: str) -> str:
-        return as_json(["job", sorted(self._attempt.options.tools), job])
 
     async def elsewhere(self) -> list[Entry]:
         """The claims of which the record does not know, as entries."""
@@ -102,7 +112,8 @@ class JobClaims:
 
     async def _unrecorded(self, *, has_claim: bool = False) -> list[Row]:
         attempt, spawn = self._attempt, self._spawn
-        rows = await self._claims.rows([self._named(spawn.job)] if self._ledger else [], attempt.mode)
+        old_keys = [_named(attempt.options, spawn.job)] if self._ledger else []
+        rows = await self._claims.rows(old_keys, attempt.mode)
         if not (rows := [row for row in rows if not (has_claim and row.note.get("key") == spawn.key)]):
             return rows
         done = {(entry.job, entry.fingerprint) for entry in attempt.past if entry.succeeded}

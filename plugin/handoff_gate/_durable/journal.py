@@ -2,8 +2,7 @@
 
 import json
 import threading
-from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Collection
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from itertools import count
@@ -34,13 +33,11 @@ class Journal:
     _taken: dict[str, str] = field(default_factory=dict)
     _lock: threading.Lock = field(default_factory=threading.Lock)
 
-    @contextmanager
-    def open(self) -> Iterator[None]:
-        token = _journal.set(self)
-        try:
-            yield
-        finally:
-            _journal.reset(token)
+    def __enter__(self) -> None:
+        self._token = _journal.set(self)
+
+    def __exit__(self, *_: object) -> None:
+        _journal.reset(self._token)
 
     def take_slot(self, write: str, call: str, made: Collection[str], siblings: Collection[str]) -> str:
         """The slot for a write. Calls are named by their `attempt_key`.

@@ -27,23 +27,12 @@ class AgentHost:
         return tuple(state.get(KEY, {}).get("gated", ()))
 
     async def record(self, options: Options, state: Any, config: RunnableConfig, mode: Mode) -> Record | None:
-        if KEY not in state:
-            return None
-        record = agent_run(state, config, options.turn)
-        # Goals and results come from memory where it has them, which is quicker than reading the history.
-        with options.memory.using(memory_key(record)) as memory:
-            attempts = {
-                key: entry if entry.goal else memory.shown.get(key, entry)
-                for key, entry in record.attempts.items()
-            }
-        record = record._replace(attempts=attempts)
-        is_whole = all(e.goal and (e.content is not None or not e.succeeded) for e in attempts.values())
-        return record if is_whole else with_texts(record, state["messages"])
+        return agent_record(options, state, config) if KEY in state else None
 
     async def save(self, attempt: Attempt, plan: Plan, outcome: Outcome) -> Output:
         record, output = attempt.record, outcome.output
         entries = [*outcome.learned, outcome.entry]
-        with attempt.options.memory.using(memory_key(record)) as memory:
+        with attempt.options.memory.using(memory_key(record.id)) as memory:
             memory.unsaved.update({entry.key: entry._replace(content=None) for entry in entries})
         if handoff_in(output):
             return await _leaving(attempt, plan, outcome)
@@ -56,6 +45,27 @@ class AgentHost:
         return with_answer(output, attempt.call, lambda answer: stamped(answer, stamp))
 
 
+AGENT = AgentHost()
+
+
+def agent_record(options: Options, state: Any, config: RunnableConfig) -> Record:
+    """Goals and results come from memory where it has them, which is quicker than reading the history."""
+    record = agent_run(state, config, options.turn)
+    with options.memory.using(memory_key(record.id)) as memory:
+        attempts = {
+            key: entry if entry.goal else memory.shown.get(key, entry)
+            for key, entry in record.attempts.items()
+        }
+    record = record._replace(attempts=attempts)
+    is_whole = all(e.goal and (e.content is not None or not e.succeeded) for e in attempts.values())
+    return record if is_whole else with_texts(record, state["messages"])
+
+
+def keeps_its_state(config: RunnableConfig) -> bool:
+    """Whether the record outlives this `invoke`. If it does not, only stamps carry it on."""
+    return saver_of(config) is not None and not is_nested()
+
+
 def _needs_no_stamp(attempt: Attempt, outcome: Outcome) -> bool:
     """A stamp makes every later checkpoint larger, and a plain success can be read from the history."""
     entry = outcome.entry
@@ -63,8 +73,7 @@ def _needs_no_stamp(attempt: Attempt, outcome: Outcome) -> bool:
     is_plain = entry.reason == "succeeded" and not has_more_to_tell
     # An answer with no text would be read as a failure, though the result is in the state.
     is_plain = is_plain and bool(answer_in(outcome.output, attempt.call).content)
-    keeps_its_state = saver_of(attempt.config) is not None and not is_nested()
-    return is_plain and keeps_its_state
+    return is_plain and keeps_its_state(attempt.config)
 
 
 async def _leaving(attempt: Attempt, plan: Plan, outcome: Outcome) -> Output:

@@ -7,7 +7,8 @@ import re
 from collections.abc import Callable, Mapping
 from importlib import import_module
 from importlib.metadata import version
-from typing import Any
+from inspect import signature
+from typing import Any, TypeVar
 
 from langchain_core.messages import BaseMessage
 from langchain_core.runnables import Runnable, RunnableConfig
@@ -15,6 +16,8 @@ from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.types import Send
 
 from handoff_gate._errors import GateError
+
+Hook = TypeVar("Hook", bound=Callable[..., Any])
 
 # LangChain, LangGraph and deepagents start an answer with one of these when no worker could start.
 INVALID_CALL = re.compile(
@@ -86,6 +89,12 @@ def as_runnable(node: Runnable[Any, Any] | Callable[..., Any], name: str) -> Run
 def one_tool_call(call: Mapping[str, Any], state: Any) -> dict[str, Any]:
     """The input on which a `ToolNode` runs a single call."""
     return {"__type": "tool_call_with_context", "tool_call": call, "state": state}
+
+
+def with_known_signature(hook: Hook) -> Hook:
+    """LangSmith's wrapper asks for a hook's signature on every call, and working it out anew is slow."""
+    vars(hook)["__signature__"] = signature(hook)
+    return hook
 
 
 def _private(module: str, name: str) -> Any:

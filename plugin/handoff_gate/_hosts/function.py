@@ -62,7 +62,7 @@ def guarded_function(
 
         config = ensure_config()
         record, step = await _run_and_step(options, config, mode)
-        with options.memory.using(memory_key(record)) as memory:
+        with options.memory.using(memory_key(record.id)) as memory:
             holds = [entry for entry in memory.unsaved.values() if entry.reason == "may_have_acted"]
             if FOLLOW_UP in call["args"] and any(entry.step == step_key(step) for entry in holds):
                 step = uuid4().hex  # The node has asked its planner again, so this is a later message.

@@ -1,7 +1,6 @@
 """What the hosts in a hand-built graph share. With no hook on the model, each attempt saves itself."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from langchain_core.messages import BaseMessage
 
@@ -59,4 +58,4 @@ async def speak_up(attempt: Attempt, plan: Plan, outcome: Outcome) -> None:
 
 async def report_stop(attempt: Attempt, reason: Reason) -> None:
     event = event_for(Entry("", attempt.call["name"], reason), None, attempt.record, attempt.config)
-    await emit(replace(event, worker=None), attempt.passage.listeners, attempt.config, attempt.mode)
+    await emit(event, attempt.passage.listeners, attempt.config, attempt.mode)

@@ -5,8 +5,6 @@ The others screen the call just before its worker starts, so their order in the 
 """
 
 from collections.abc import Callable, Sequence
-from contextvars import ContextVar
-from dataclasses import dataclass, field
 from difflib import get_close_matches
 from functools import partial
 from typing import Any, Protocol
@@ -29,9 +27,11 @@ from langgraph.runtime import Runtime
 from handoff_gate._attempt import Attempt, Options, Outcome, Passage, Work
 from handoff_gate._errors import GateError, require_functions
 from handoff_gate._events import Listener
-from handoff_gate._hosts.agent import AgentHost, leaving_ungated
-from handoff_gate._hosts.handoffs import has_news_since, is_handoff_tool, settled
-from handoff_gate._hosts.history import FOLLOW_UP, history, last_request, without_follow_up
+from handoff_gate._hosts.agent import AGENT, leaving_ungated
+from handoff_gate._hosts.chain import Chain, chain_of, open_attempt
+from handoff_gate._hosts.compat import with_known_signature
+from handoff_gate._hosts.handoffs import is_handoff_tool
+from handoff_gate._hosts.history import FOLLOW_UP, without_follow_up
 from handoff_gate._hosts.offering import tool_name
 from handoff_gate._hosts.outputs import Output, handoff_in
 from handoff_gate._hosts.planner_turn import ModelHandler, ModelOutput, is_idle, planner_turn
@@ -54,9 +54,6 @@ class ToolHost(Protocol):
 
     async def save(self, attempt: Attempt, plan: Plan, outcome: Outcome) -> Output:
         """What the tool call is to return, so that its outcome is saved."""
-
-
-_AGENT = AgentHost()
 
 
 class Guard(AgentMiddleware[Any, Any]):
@@ -113,18 +110,22 @@ class Guard(AgentMiddleware[Any, Any]):
         )
         return node
 
+    @with_known_signature
     def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Any]) -> Any:
-        return run_sync(self._on_tool_call(request, as_async(handler), Mode.SYNC, _AGENT))
+        return run_sync(self._on_tool_call(request, as_async(handler), Mode.SYNC, AGENT))
 
+    @with_known_signature
     async def awrap_tool_call(self, request: ToolCallRequest, handler: ToolHandler) -> Any:
-        return await self._on_tool_call(request, handler, Mode.ASYNC, _AGENT)
+        return await self._on_tool_call(request, handler, Mode.ASYNC, AGENT)
 
+    @with_known_signature
     def wrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
     ) -> ModelOutput:
         self._check_once(request)
         return run_sync(self._on_model_call(request, as_async(handler), Mode.SYNC))
 
+    @with_known_signature
     async def awrap_model_call(self, request: ModelRequest[Any], handler: ModelHandler) -> ModelOutput:
         self._check_once(request)
         return await self._on_model_call(request, handler, Mode.ASYNC)
@@ -148,29 +149,15 @@ class Guard(AgentMiddleware[Any, Any]):
                 message = (
                     f"{type(self).__name__} names the tool {name!r}, and there is none (nearest: {nearest})."
                 )
-                if host is _AGENT:
+                if host is AGENT:
                     message += " List it after middleware that adds the tool, and before any that hides it."
                 raise GateError(message)
 
     def _check_once(self, request: ModelRequest[Any]) -> None:
         """A middleware first sees the agent's tools here, before any model call has been paid for."""
         if not self._is_checked:
-            self._check(_AGENT, request.tools)
+            self._check(AGENT, request.tools)
             self._is_checked = True
-
-
-@dataclass
-class _Chain:
-    """The guards that one call has reached so far."""
-
-    config: RunnableConfig
-    waiting: list["SpawnGuard"] = field(default_factory=list)
-    """The companions that are listed before the gate."""
-    attempt: Attempt | None = None
-    """Set by the guard that leads."""
-
-
-_chain: ContextVar[_Chain | None] = ContextVar("handoff_gate_chain", default=None)
 
 
 class SpawnGuard(Guard):
@@ -194,10 +181,7 @@ class SpawnGuard(Guard):
         async def proceed(call: ToolCall) -> Output:
             return await handler(request if call is request.tool_call else request.override(tool_call=call))
 
-        # A call made inside a worker has a config of its own, and so starts a new chain.
-        chain = _chain.get()
-        if chain is None or chain.config is not request.runtime.config:
-            chain = _Chain(request.runtime.config)
+        chain = chain_of(request.runtime.config) or Chain(request.runtime.config)
         is_gate = self._options.rules is not None
         if chain.attempt and is_gate and chain.attempt.options.rules:
             raise GateError(
@@ -207,14 +191,15 @@ class SpawnGuard(Guard):
             self._listen(chain.attempt.passage)
             return await self._screen(chain.attempt, proceed, request.tool_call)
         if not is_gate and request.tool_call["name"] in host.gated(request.state):
-            return await _within(_Chain(chain.config, [*chain.waiting, self]), proceed, request.tool_call)
+            with Chain(chain.config, [*chain.waiting, self]):
+                return await handler(request)
         return await self._lead(request, proceed, mode, host, chain)
 
     async def _lead(
-        self, request: ToolCallRequest, proceed: Work, mode: Mode, host: ToolHost, chain: _Chain
+        self, request: ToolCallRequest, proceed: Work, mode: Mode, host: ToolHost, chain: Chain
     ) -> Output:
         record = await host.record(self._options, request.state, request.runtime.config, mode)
-        attempt = _open(
+        attempt = open_attempt(
             self._options, record or Record(number=1, id=execution().task_id, turn=None), request, mode
         )
         call = request.tool_call
@@ -224,10 +209,13 @@ class SpawnGuard(Guard):
         for guard in reversed([*chain.waiting, self]):
             guard._listen(attempt.passage)
             proceed = partial(guard._screen, attempt, proceed)
+
+        async def work(_: ToolCall) -> Output:
+            with Chain(chain.config, opening=lambda: attempt):
+                return await proceed(call)
+
         plan = plan_for(attempt)
-        outcome = await carry_out(
-            attempt, plan, lambda _: _within(_Chain(chain.config, [], attempt), proceed, call)
-        )
+        outcome = await carry_out(attempt, plan, work)
         return await host.save(attempt, plan, outcome) if record else outcome.output
 
     def _listen(self, passage: Passage) -> None:
@@ -256,7 +244,7 @@ class RecordingGuard(SpawnGuard):
         self, request: ModelRequest[Any], handler: ModelHandler, mode: Mode
     ) -> ModelOutput:
         options = self._options
-        gives_way = options.rules is None and set(options.tools) <= set(_AGENT.gated(request.state))
+        gives_way = options.rules is None and set(options.tools) <= set(AGENT.gated(request.state))
         if gives_way or is_idle(options, request.state):
             return await handler(request)
         return await planner_turn(options, self._listeners, request, handler, mode)
@@ -267,46 +255,6 @@ class RecordingGuard(SpawnGuard):
         if request.tool_call["name"] in self._options.tools:
             return await super()._on_tool_call(request, handler, mode, host)
         output = await handler(request)
-        if type(output) is ToolMessage or host is not _AGENT or not handoff_in(output):
+        if type(output) is ToolMessage or host is not AGENT or not handoff_in(output):
             return output
         return leaving_ungated(output, request.tool_call, request.state, request.runtime.config)
-
-
-async def _within(chain: _Chain, proceed: Work, call: ToolCall) -> Output:
-    token = _chain.set(chain)
-    try:
-        return await proceed(call)
-    finally:
-        _chain.reset(token)
-
-
-def _open(options: Options, record: Record, request: ToolCallRequest, mode: Mode) -> Attempt:
-    call = request.tool_call
-    messages, calls = last_request(history(request.state), call)
-    is_asked = bool(messages) and any(c["id"] == call["id"] for c in getattr(messages[-1], "tool_calls", ()))
-    # Some providers give all of a message's calls one id, and middleware may have edited this call.
-    alike = [place for place, each in enumerate(calls) if each["id"] == call["id"]]
-    place = next(
-        (n for n in alike if (calls[n]["name"], calls[n]["args"]) == (call["name"], call["args"])), alike[0]
-    )
-    if calls[place]["name"] not in options.tools:
-        calls[place] = call
-    return Attempt(
-        options=options,
-        passage=Passage(),
-        mode=mode,
-        config=request.runtime.config,
-        record=settled(record, options.tools, messages, options.accept),
-        messages=messages,
-        step=(messages[-1].id if is_asked else None) or execution().checkpoint_id,
-        calls=calls,
-        place=place,
-        has_news=partial(has_news_since, messages=messages),
-        runs_in_thread=_runs_in_thread(request.tool),
-    )
-
-
-def _runs_in_thread(tool: BaseTool | None) -> bool:
-    if tool is None:
-        return False
-    return tool.coroutine is None if hasattr(tool, "coroutine") else type(tool)._arun is BaseTool._arun

@@ -5,7 +5,7 @@ it outlives the state of an agent that is left and entered again.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolCall, ToolMessage, convert_to_messages
@@ -78,6 +78,20 @@ def exchanges(messages: History) -> Iterator[tuple[str, ToolCall, ToolMessage | 
                 keys_of(message.id or "", message.tool_calls), message.tool_calls, strict=True
             ):
                 yield key, call, answers[call["id"]].pop() if answers[call["id"]] else None
+
+
+def ids_in(messages: History) -> set[str]:
+    return {message.id for message in messages if message.id}
+
+
+def spawned_nothing(messages: History, tools: Collection[str]) -> bool | None:
+    """Whether the planner's last step called none of these tools and left no stamp, if there is a step."""
+    for message in reversed(messages):
+        if KEY in message.response_metadata:
+            return False
+        if message.type == "ai":
+            return not any(call["name"] in tools for call in getattr(message, "tool_calls", ()))
+    return None
 
 
 def steps_in(messages: History) -> set[str]:

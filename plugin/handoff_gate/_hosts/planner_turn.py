@@ -18,6 +18,7 @@ from handoff_gate._hosts.history import (
     History,
     exchanges,
     last_request,
+    spawned_nothing,
     stamped,
     stamps,
     steps_in,
@@ -40,12 +41,8 @@ def is_idle(options: Options, state: Any) -> bool:
     stored = state[KEY]
     if not stored[LIVE] or "attempts" in stored:
         return False
-    for message in reversed(state["messages"]):
-        if KEY in message.response_metadata:
-            return False
-        if message.type == "ai":
-            return not any(call["name"] in options.tools for call in message.tool_calls)
-    return memory_key(Record.load({k: v for k, v in stored.items() if k != LIVE})) not in options.memory
+    is_quiet = spawned_nothing(state["messages"], options.tools)
+    return memory_key(stored["id"]) not in options.memory if is_quiet is None else is_quiet
 
 
 async def planner_turn(
@@ -59,7 +56,7 @@ async def planner_turn(
     state: Any = request.state
     config, messages = get_config(), state["messages"]
     stored = agent_run(state, config, options.turn)
-    with options.memory.using(memory_key(stored)) as memory:
+    with options.memory.using(memory_key(stored.id)) as memory:
         record = settled(
             _caught_up(options, stored, messages, memory), options.tools, messages, options.accept
         )
@@ -76,21 +73,21 @@ async def planner_turn(
             response = ModelResponse([last_message(reason, as_shown(), planner.name)])
             stop = Entry(attempt_key(planner.id or "", "stop"), options.tools[0], reason)
             record = record._replace(attempts={**record.attempts, stop.key: stop})
-            events.append(replace(event_for(stop, None, record, config), worker=None))
+            events.append(event_for(stop, None, record, config))
         else:
             if twins:  # Middleware further out may have redacted the prompt and not the state.
                 _, in_prompt = _with_twins_answered(options, waiting, request.messages)
                 answers: dict[str | None, Any] = {answer.id: answer for _, answer in in_prompt if answer.id}
                 request = request.override(messages=[answers.get(m.id, m) for m in request.messages])
             response = await handler(request)
-            may_have_leftovers = _is_final(response) and not options.observes
+            may_have_leftovers = is_final(response) and not options.observes
             if may_have_leftovers and any(entry.blocked for entry in record.attempts.values()):
                 response = _amended(response, lambda last: with_leftovers(last, left_undone(as_shown())))
-        _forget_what_is_saved(memory, record, is_over=_is_final(response))
+        _forget_what_is_saved(memory, record, is_over=is_final(response))
 
     for event in events:
         await emit(event, listeners, config, mode)
-    if _is_final(response) and record.attempts and is_nested() and not options.observes:
+    if is_final(response) and record.attempts and is_nested() and not options.observes:
         # The graph around the agent may keep only this message.
         stamp = record._replace(
             attempts={key: e.without_texts() for key, e in record.attempts.items()}, writes={}
@@ -103,7 +100,7 @@ async def planner_turn(
     if not state[KEY][LIVE]:
         update = as_update(part._replace(gated=options.tools if options.rules else ()))
     elif part.attempts or part.writes:
-        update = as_agent_update(part, state)
+        update = as_agent_update(changed, part.writes, state)
     else:
         return response
     return ExtendedModelResponse(response, Command(update=update))
@@ -199,7 +196,7 @@ def _has_succeeded(record: Record, note: Stored) -> bool:
     )
 
 
-def _is_final(response: ModelResponse[Any]) -> bool:
+def is_final(response: ModelResponse[Any]) -> bool:
     last = response.result[-1] if response.result else None
     return response.structured_response is not None or (isinstance(last, AIMessage) and not last.tool_calls)
 

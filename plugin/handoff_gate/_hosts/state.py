@@ -56,12 +56,12 @@ class RecordChannel(BaseChannel[Stored, Stored, Stored]):
         before = self.stored
         for value in values:
             if _FROM_GUARD in value:
-                self.stored, self.live = merge(self.stored, _unmarked(value)), True
+                self.stored, self.live = merge(self.stored, unmarked(value)), True
             if moved := value.get(_MOVED):
                 kept = {key: entry for key, entry in self.stored["attempts"].items() if key not in moved}
                 self.stored = {**self.stored, "attempts": kept}
         for value in values:  # These are the graph's input, or what a subgraph hands back.
-            if _FROM_GUARD not in value and (record := _unmarked(value)):
+            if _FROM_GUARD not in value and (record := unmarked(value)):
                 self.stored = (absorb if self.live else merge)(self.stored, record)
         return self.stored != before
 
@@ -102,12 +102,16 @@ def read_record(state: Any, config: RunnableConfig) -> tuple[Record | None, bool
         )
     if len(stored) == 1:
         return None, False
-    older = _unmarked(state.get(OLDER, {})) if isinstance(state, Mapping) else {}
-    return Record.load(merge(older, _unmarked(stored))), stored[LIVE]
+    older = unmarked(state.get(OLDER, {})) if isinstance(state, Mapping) else {}
+    return Record.load(merge(older, unmarked(stored))), stored[LIVE]
 
 
-def _unmarked(value: Mapping[str, Any]) -> Stored:
-    return {key: item for key, item in value.items() if key not in (LIVE, _FROM_GUARD, _MOVED)}
+def unmarked(value: Mapping[str, Any]) -> Stored:
+    """The record without the marks that only the channel reads."""
+    record = dict(value)
+    for mark in (LIVE, _FROM_GUARD, _MOVED):
+        record.pop(mark, None)
+    return record
 
 
 def part_of(record: Record, entries: Iterable[Entry], writes: Mapping[str, Stored]) -> Record:
@@ -120,13 +124,13 @@ def as_update(record: Record) -> dict[str, Any]:
     return {KEY: {**record.dump(), _FROM_GUARD: True}}
 
 
-def as_agent_update(part: Record, state: Mapping[str, Any]) -> dict[str, Any]:
+def as_agent_update(entries: Iterable[Entry], writes: Mapping[str, Stored], state: Any) -> dict[str, Any]:
     """Adds to a run that the state already holds, and now and then moves its earlier attempts aside."""
-    stored, new = state[KEY], part.dump()
-    header: Stored = {"version": new["version"], "number": part.number, _FROM_GUARD: True}
-    update: Stored = {**header, **{name: new[name] for name in ("attempts", "writes") if name in new}}
+    stored, attempts = state[KEY], {entry.key: entry.dump() for entry in entries}
+    header: Stored = {"version": stored["version"], "number": stored["number"], _FROM_GUARD: True}
+    update: Stored = {**header, "attempts": attempts} | ({"writes": dict(writes)} if writes else {})
     recent = stored.get("attempts", {})
     if len(recent) < _MOST_RECENT:
         return {KEY: update}
-    moved = [key for key in recent if key not in part.attempts]
+    moved = [key for key in recent if key not in attempts]
     return {KEY: {**update, _MOVED: moved}, OLDER: {**header, "attempts": recent}}
