@@ -19,11 +19,16 @@ _BATCH_BYTES = 2 * 2**20
 _MOST_PROCESSES = 4
 
 
+def helpers() -> int:
+    """How many processes may work beside this one."""
+    return min(_cores(), _MOST_PROCESSES) - 1
+
+
 def review_files(
     files: FileSource, selection: Selection, tools: ToolRoles, executor: Executor | None
 ) -> Reviewed:
     # Each helper has a second batch waiting, so that it is not idle while this process reviews one.
-    room = 2 * (min(_cores(), _MOST_PROCESSES) - 1)
+    room = 2 * helpers()
     done = Reviewed()
     parts: deque[Future[Reviewed] | Reviewed] = deque()
     for place, batch in enumerate(_batches(files.traces())):

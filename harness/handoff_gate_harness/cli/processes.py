@@ -15,13 +15,14 @@ _T = TypeVar("_T")
 class Processes(Executor):
     """Starts none until it is given work. None outlives the `with` block, or a command that is killed."""
 
-    def __init__(self) -> None:
+    def __init__(self, most: int = 1) -> None:
+        self._most = most
         self._pool: ProcessPoolExecutor | None = None
         self._others = set(multiprocessing.active_children())
 
     def submit(self, work: Callable[..., _T], /, *args: Any, **kwargs: Any) -> Future[_T]:
         spawn = multiprocessing.get_context("spawn")
-        self._pool = self._pool or ProcessPoolExecutor(mp_context=spawn, initializer=_follow_parent)
+        self._pool = self._pool or ProcessPoolExecutor(self._most, mp_context=spawn, initializer=_follow_parent)
         return self._pool.submit(work, *args, **kwargs)
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:

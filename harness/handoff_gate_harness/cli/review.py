@@ -64,7 +64,7 @@ def review(
     as_json: JsonFlag = False,
 ) -> None:
     """Find duplicate workers, repeated writes and telemetry holes in traces."""
-    from handoff_gate_evals.reviews import api
+    from handoff_gate_evals.reviews import api, sharing
     from handoff_gate_evals.traces.langfuse.client import LangfuseError, keys_from_env
     from handoff_gate_harness.cli.processes import Processes
 
@@ -74,7 +74,7 @@ def review(
     if push_scores:
         keys_from_env()  # before a long read
     try:
-        with Processes() as executor:
+        with Processes(sharing.helpers()) as executor:
             result = api.review(
                 *sources or (),
                 spawn_tools=spawn_tool or (),
