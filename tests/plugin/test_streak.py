@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from langchain.agents.middleware import before_model
+from langchain.agents.middleware import before_model, wrap_tool_call
 from langchain_core.messages import RemoveMessage
 from langgraph.types import Command, interrupt
 
@@ -84,7 +84,8 @@ def observed(*, is_short, turns, conducts, options, trims_at, cap, run):
         record = [
             list(state[key].get("attempts", {}).values()) for key in ("handoff_gate_older", "handoff_gate")
         ]
-        seen.append((result["messages"][-1].text, not_run(result), record, dict(keys)))
+        writes = sorted(state["handoff_gate"].get("writes", ()))
+        seen.append((result["messages"][-1].text, not_run(result), record, writes, dict(keys)))
     prompts = [[(m.text, getattr(m, "status", None)) for m in prompt] for prompt in model.prompts]
     told = sorted((event.reason, event.goal or "", event.turn) for event in events)
     return {"started": sorted(started), "paid": paid, "told": told, "prompts": prompts, "seen": seen}
@@ -98,6 +99,27 @@ def test_both_ways_run_say_report_and_store_the_same(examples):
         assert observed(is_short=True, **scene) == observed(is_short=False, **scene)
 
     check()
+
+
+@pytest.mark.parametrize("conduct", sorted(set(CONDUCTS)))
+@pytest.mark.parametrize(("order", "trims_at"), [("012130", 7), ("01234", 7), ("01", None)])
+def test_both_ways_agree_whatever_the_second_worker_does(conduct, order, trims_at):
+    turn = [kit.launch(GOALS[int(number)]) for number in order]
+    conducts = dict.fromkeys(GOALS, "succeed") | {GOALS[1]: conduct}
+    scene = {"turns": [turn], "conducts": conducts, "options": {}, "trims_at": trims_at, "cap": None}
+    short, long = (observed(is_short=way, run=kit.run_sync, **scene) for way in (True, False))
+    assert short == long
+
+
+def test_a_call_that_is_run_again_after_its_success_gets_the_streaks_result(bank, events):
+    @wrap_tool_call
+    def twice(request, handler):
+        handler(request)
+        return handler(request)
+
+    app = kit.agent(kit.says(kit.launch()), [bank.launch], twice, HandoffGate("launch", on_event=events))
+    assert [answer.text for answer in kit.answers(kit.run_sync(app))] == ["receipt 1"]
+    assert (bank.started, events.reasons) == (1, ["succeeded", "recovered"])
 
 
 def test_different_jobs_that_succeed_stay_on_the_short_way_and_leave_nothing_behind(run, bank, monkeypatch):
