@@ -106,6 +106,8 @@ class Attempt:
     has_news: Callable[[Entry], bool] = lambda result: False
     """For a call with no goal, whether anything has come in since this result."""
     runs_in_thread: bool = False
+    returns_direct: bool = False
+    """Whether the tool ends an agent's run, with no further model call."""
 
     @property
     def call(self) -> ToolCall:

@@ -34,6 +34,9 @@ from handoff_gate._rules import Decision, Hold, Launch, Refuse, Return, Rules, S
 from handoff_gate._same_job import consulted
 from handoff_gate._worker import UsedTools, Watcher, judge
 
+_WAITS_FOR_A_START = 7
+"""That is about a second."""
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -324,6 +327,24 @@ async def answer_twins(attempt: Attempt, plan: Plan, outcome: Outcome) -> list[t
             answers.append(twin_of(first, plan.spawns[place].entry("twin"), attempt.calls[place]))
             await report(attempt, place, answers[-1][0])
     return answers
+
+
+async def awaited_result(attempt: Attempt, plan: Plan) -> Outcome | None:
+    """Waits as a twin for the call that runs, and returns its result. None if it fails or pauses."""
+    spawn, twin = plan.spawns[attempt.place], plan.decisions[attempt.place]
+    assert isinstance(twin, Twin)
+    with attempt.options.memory.using(memory_key(attempt.record.id)) as memory:
+        claims = JobClaims(attempt, spawn, memory)
+        for tries, wait in enumerate(waits()):
+            first = next((e for e in await claims.elsewhere() if e.key == f"{twin.first.key}!"), None)
+            if first and first.succeeded:
+                outcome = _answered(attempt, attempt.place, spawn, Return(first))
+                await report(attempt, attempt.place, outcome.entry)
+                return outcome
+            if tries >= _WAITS_FOR_A_START and not (first and first.reason == "running"):
+                break
+            await attempt.mode.sleep(wait)
+    return None
 
 
 def _entry(attempt: Attempt, plan: Plan, place: int, reason: State) -> Entry:

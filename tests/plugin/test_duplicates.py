@@ -1,5 +1,6 @@
 import asyncio
 import operator
+import time
 from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated
 
@@ -231,3 +232,13 @@ def test_a_planner_inside_a_worker_has_its_own_run(run, bank):
     result = run(agent(says(launch(), launch()), [both_ways(delegate, "launch")], gate))
     assert len(bank.paid) == 1
     assert answers(result)[0].text == "receipt 1"
+
+
+@pytest.mark.parametrize("pause", [0, 0.05])
+def test_a_tool_that_returns_directly_gives_its_result_to_a_twin_too(run, bank, events, pause):
+    bank.outcomes.append(lambda: time.sleep(pause) or "receipt")
+    worker = bank.launch
+    worker.return_direct = True
+    result = run(agent(says([launch(), launch()]), [worker], HandoffGate("launch", on_event=events)))
+    assert ["receipt" in answer.text for answer in answers(result)] == [True, True]
+    assert (bank.started, sorted(events.reasons)) == (1, ["duplicate", "succeeded"])

@@ -2,7 +2,8 @@ import asyncio
 
 import pytest
 from langchain.agents import create_agent
-from langchain.agents.middleware import SummarizationMiddleware
+from langchain.agents.middleware import SummarizationMiddleware, after_model
+from langchain_core.messages import AIMessage, HumanMessage
 from langchain_core.tools import tool
 from langgraph.types import Command, interrupt
 
@@ -177,6 +178,30 @@ def test_alone_it_holds_across_a_restart_and_for_a_write_that_says_nothing(run, 
     run(app := lone_agent(model))
     run(lone_agent(model, checkpointer=app.checkpointer), Command(resume="yes"))
     assert paid == ["Mute"]
+
+
+@pytest.mark.parametrize(
+    "wake_up", [lambda: AIMessage("The rent is due."), lambda: ("ai", "The rent is due.")]
+)
+def test_alone_it_takes_a_wake_up_for_a_new_turn(run, paid, lone_agent, wake_up):
+    app = lone_agent(says(*[pay("Ann"), pay("Ann"), "done"] * 3))
+    run(app)
+    for _ in range(2):
+        run(app, {"messages": [wake_up()]})
+    assert paid == ["Ann"] * 3
+
+
+@pytest.mark.parametrize("given", [ask, lambda: {"messages": [("user", "Pay Ann.")]}])
+def test_alone_it_takes_no_critique_before_a_pause_for_a_new_turn(run, paid, lone_agent, given):
+    @after_model(can_jump_to=["model"])
+    def criticise(state, _):
+        is_draft = state["messages"][-1].text == "draft"
+        return {"messages": [HumanMessage("Check it.")], "jump_to": "model"} if is_draft else None
+
+    model = says(pay("Ann"), "draft", call("confirm"), pay("Ann"))
+    run(app := lone_agent(model, criticise), given())
+    run(lone_agent(model, criticise, checkpointer=app.checkpointer), Command(resume="yes"))
+    assert paid == ["Ann"]
 
 
 def test_alone_it_holds_across_a_summary(run, paid, lone_agent):

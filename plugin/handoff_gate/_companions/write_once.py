@@ -8,6 +8,7 @@ from typing import Any
 
 from langchain.agents.middleware import ModelRequest, ToolCallRequest
 from langchain_core.messages import BaseMessage, ToolCall
+from langgraph.config import get_config
 
 from handoff_gate import _wording
 from handoff_gate._attempt import reply
@@ -20,7 +21,7 @@ from handoff_gate._hosts.history import History, exchanges, history, keys_of, la
 from handoff_gate._hosts.outputs import Output, answer_in, canonical
 from handoff_gate._hosts.planner_turn import ModelHandler, ModelOutput
 from handoff_gate._hosts.tool_node import ToolHandler
-from handoff_gate._hosts.turns import execution, invocation, opening
+from handoff_gate._hosts.turns import execution, invocation, opening, start_of_input
 from handoff_gate._mode import Mode
 from handoff_gate._record import Content, Stored, attempt_key, capped
 from handoff_gate._worker import judge
@@ -93,7 +94,13 @@ class WriteOnce(Guard):
         self, write: str, send: Sending, call: ToolCall, messages: History, mode: Mode
     ) -> Output:
         """The history has the writes from before a resume, and memory those that a summary removed."""
-        if shown := self._shown(write, _this_turn(messages), ()):
+        turn = _this_turn(messages)
+        if self._shown(
+            write, messages, ()
+        ):  # Only then is it worth asking the checkpoints, which know better.
+            start = await start_of_input(messages, get_config(), mode)
+            turn = turn if start is None else messages[start:]
+        if shown := self._shown(write, turn, ()):
             return reply(call, "duplicate", _wording.already_written(next(iter(shown.values()))))
         run = f"{invocation().name}/{execution().checkpoint_ns.rpartition('|')[0]}"
         with self._options.memory.using(run) as memory:

@@ -80,6 +80,7 @@ def open_attempt(options: Options, record: Record, request: ToolCallRequest, mod
         place=place,
         has_news=partial(has_news_since, messages=messages),
         runs_in_thread=runs_in_thread(request.tool),
+        returns_direct=request.tool is not None and request.tool.return_direct,
     )
 
 

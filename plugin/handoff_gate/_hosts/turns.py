@@ -216,11 +216,31 @@ async def _was_woken(record: Record, turn: History, config: RunnableConfig, mode
     """
     if not any(map(_is_final, turn[:-1])) or (is_nested() and record.invocation == invocation().name):
         return False
-    saver, checkpoint = compat.saver_of(config), await newest_input(config, mode, since=record.id)
-    saved = await _saved(saver, checkpoint, mode) if saver and checkpoint else None
-    given = history(saved.checkpoint["channel_values"].get(START)) if saved else []
+    given = await _given_at(await newest_input(config, mode, since=record.id), config, mode)
     is_assistants = bool(given) and given[0].type == "ai" and opening(given) is None
     return is_assistants and not any(map(compat.is_marked_as_internal, given))
+
+
+async def start_of_input(messages: History, config: RunnableConfig, mode: Mode) -> int | None:
+    """The place at which the newest input opened a turn, or None if the checkpoints do not tell."""
+    said = "" if (place := opening(messages)) is None else messages[place].text
+    given = await _given_at(await newest_input(config, mode, newest_message=said), config, mode)
+    if not given or any(map(compat.is_marked_as_internal, given[-1:])):
+        return None
+    first = given[opening(given) or 0]
+
+    def is_first(message: BaseMessage) -> bool:
+        # A message that was given as a tuple or a dict got its id only later.
+        return message.id == first.id if first.id else message.model_copy(update={"id": None}) == first
+
+    return next((place for place in reversed(range(len(messages))) if is_first(messages[place])), None)
+
+
+async def _given_at(checkpoint: str | None, config: RunnableConfig, mode: Mode) -> History:
+    """The messages that the outermost graph was given as its input at this checkpoint."""
+    saver = compat.saver_of(config)
+    saved = await _saved(saver, checkpoint, mode) if saver and checkpoint else None
+    return history(saved.checkpoint["channel_values"].get(START)) if saved else []
 
 
 async def _has_had_no_input(record: Record, messages: History, config: RunnableConfig, mode: Mode) -> bool:
