@@ -156,7 +156,14 @@ def other_formats(size):
     payment = [("pay", {"to": "Alice"})]
     jobs = [Job("Pay Alice", payment), Job("Send her the money", payment)]
     growth = {}
-    for name in ("OTLP, OpenInference", "OTLP lines", "span list", "LangSmith runs", "zip"):
+    for name in (
+        "OTLP, OpenInference",
+        "OTLP lines",
+        "span list",
+        "OpenAI Agents spans",
+        "LangSmith runs",
+        "zip",
+    ):
         cpu = []
         for traces in (size // 110, size // 11):
             rows = [each for number in range(traces) for each in played(*jobs, trace=str(number))]

@@ -3,7 +3,8 @@
     python -m tests.recordings.record ENVIRONMENTS [APP...]
 
 Each framework is installed into a folder of its own under ENVIRONMENTS, unless it is already there.
-A recording is gzipped OTLP JSON. `expected.json` has what the model server counted for each.
+A recording is gzipped OTLP JSON, or the OpenAI Agents SDK's own export.
+`expected.json` has what the model server counted for each.
 """
 
 import gzip
@@ -20,8 +21,20 @@ from tests.support.openai_server import OpenAIServer, Reply
 
 HERE = Path(__file__).parent
 PACKAGES = {
-    "adk": ["google-adk", "litellm", "openinference-instrumentation-google-adk"],
-    "openai_agents": ["openai-agents", "openinference-instrumentation-openai-agents"],
+    "adk": [
+        "google-adk[a2a]",
+        "litellm",
+        "openinference-instrumentation-google-adk",
+        "a2a-sdk[http-server]",
+        "uvicorn",
+    ],
+    "openai_agents": [
+        "openai-agents",
+        "openinference-instrumentation-openai-agents",
+        "logfire",
+        "opentelemetry-instrumentation-openai-agents",
+        "opentelemetry-instrumentation-openai",
+    ],
     "crewai": ["crewai", "openinference-instrumentation-crewai", "openinference-instrumentation-openai"],
     "smolagents": ["smolagents[openai]", "openinference-instrumentation-smolagents"],
 }
@@ -33,6 +46,7 @@ NO_TELEMETRY = {
     "CREWAI_TRACING_ENABLED": "false",
     "HF_HUB_OFFLINE": "1",
     "LITELLM_LOCAL_MODEL_COST_MAP": "True",
+    "TRACELOOP_TELEMETRY": "false",
 }
 
 ALICE, BOB = {"to": "Alice", "dollars": 20}, {"to": "Bob", "dollars": 5}
@@ -57,14 +71,18 @@ def code(line):
 
 # For each app: how the planner delegates a goal, how the worker reports, and how the planner ends.
 SCRIPTS = {
-    "adk": (lambda goal: call("payer", request=goal), Reply, Reply),
-    "adk-native": (lambda goal: call("payer", request=goal), Reply, Reply),
+    **dict.fromkeys(
+        ["adk", "adk-native", "adk-remote"], (lambda goal: call("payer", request=goal), Reply, Reply)
+    ),
     "adk-handoff": (
         lambda _: call("transfer_to_agent", agent_name="payer"),
         lambda _: call("transfer_to_agent", agent_name="planner"),
         Reply,
     ),
-    "openai_agents": (lambda goal: call("payer", input=goal), Reply, Reply),
+    **dict.fromkeys(
+        ["openai_agents", "openai_agents-export", "openai_agents-logfire", "openai_agents-openllmetry"],
+        (lambda goal: call("payer", input=goal), Reply, Reply),
+    ),
     "openai_agents-handoff": (
         lambda _: call("transfer_to_payer"),
         lambda _: call("transfer_to_planner"),

@@ -86,6 +86,45 @@ def sdk_span(row):
     }
 
 
+def _table_span(row, rows):
+    """In the columns of the collector's ClickHouse table, with its children inside it."""
+    length = (_nanoseconds(row["endTime"]) - _nanoseconds(row["startTime"])) / 1e9
+    return {
+        "timestamp": row["startTime"],
+        "trace_id": row["traceId"],
+        "span_id": row["id"],
+        "parent_span_id": row["parentObservationId"],
+        "span_name": row["name"],
+        "span_kind": "Internal",
+        "duration": f"PT{length}S",
+        "span_attributes": openinference(row),
+        "child_spans": [_table_span(each, rows) for each in rows if each["parentObservationId"] == row["id"]],
+    }
+
+
+def _span_tree(rows, indent=None):
+    roots = [_table_span(row, rows) for row in rows if not row["parentObservationId"]]
+    return json.dumps({"trace_id": rows[0]["traceId"], "spans": roots}, indent=indent)
+
+
+def agents_span(row):
+    """As the OpenAI Agents SDK's `export` gives it."""
+    kind = {"GENERATION": "generation", "TOOL": "function"}.get(row["type"], "custom")
+    data = {"type": kind, "name": row["name"], "input": row.get("input"), "output": row.get("output")}
+    if kind == "generation":
+        data["usage"] = {"requests": 1, "total_tokens": row["usageDetails"]["total"]}
+    return {
+        "object": "trace.span",
+        "id": row["id"],
+        "trace_id": row["traceId"],
+        "parent_id": row["parentObservationId"],
+        "started_at": row["startTime"],
+        "ended_at": row["endTime"],
+        "span_data": data,
+        "error": None,
+    }
+
+
 def langsmith_run(row):
     outputs = {"output": row.get("output")}
     if row["type"] == "GENERATION":
@@ -131,6 +170,9 @@ FORMATS = {
     "OTLP lines": lambda rows: _lines(otlp(rows[start : start + 50]) for start in range(0, len(rows), 50)),
     "span list": lambda rows: json.dumps([sdk_span(row) for row in rows]),
     "console spans": lambda rows: "\n".join(json.dumps(sdk_span(row), indent=4) for row in rows),
+    "span tree": _span_tree,
+    "span tree, indented": lambda rows: _span_tree(rows, 1),
+    "OpenAI Agents spans": lambda rows: json.dumps({"data": [agents_span(row) for row in rows]}, indent=1),
     "LangSmith runs": lambda rows: _lines(map(langsmith_run, rows)),
     "LangSmith patches": lambda rows: _lines(
         each for row in rows for each in _post_and_patch(langsmith_run(row))

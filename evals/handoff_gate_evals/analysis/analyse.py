@@ -68,8 +68,8 @@ class Analysis(Struct, eq=False, kw_only=True):
 
     @property
     def untraced_workers(self) -> list[Spawn]:
-        """Those whose tokens are missing: they left no model call, and no agent's span sums them up."""
-        return [] if self.summed else [s for s in self.spawns if s.outcome == "worker" and not s.generations]
+        """Those whose tokens may be missing. Even an agent's summed usage can leave its workers out."""
+        return [s for s in self.spawns if s.outcome == "worker" and not s.generations]
 
     def release(self) -> None:
         """Cuts its cycles, which would slow the collector in a large review. It is then of no use."""
@@ -99,6 +99,8 @@ def analyse(trace: Trace, tools: ToolRoles | None = None, before: WritesByCall |
     echoes, summed = keep_each_call_once(tree, nodes)
 
     generations = [Generation.of(node) for node in nodes if node.observation.type == "GENERATION"]
+    for generation in generations if summed else ():
+        generation.is_summed = True  # Agents stand in only where the trace has no model call at all.
     calls = find_calls(nodes, generations)
     asked, owners = find_spawns(tree, nodes, generations, calls, tools.spawns)
     _assign_workers(tree, generations, calls, owners)
@@ -106,7 +108,7 @@ def analyse(trace: Trace, tools: ToolRoles | None = None, before: WritesByCall |
     for spawn in asked:
         spawn.succeeded = _succeeded(spawn)
 
-    turns = Turns(generations)
+    turns = Turns(nodes, generations, calls)
     resumed = spawns_before(generations, asked) if asked else []
     for spawn in resumed:
         spawn.writes = (before or {}).get(spawn.call.id, {})
@@ -142,7 +144,10 @@ def _assign_workers(tree: Tree, generations: list[Generation], calls: list[ToolC
     for root in sorted(owners, key=lambda node: node.index):  # An inner worker comes later, and so wins.
         by_index[root.index : root.stop] = [owners[root]] * (root.stop - root.index)
     for call in calls:
-        call.worker = by_index[call.position]
+        call.worker = worker = by_index[call.position]
+        while worker:
+            worker.calls.append(call)
+            worker = worker.caller
     for generation in generations:
         generation.worker = worker = by_index[generation.node.index]
         while worker:
@@ -177,7 +182,8 @@ def _succeeded(spawn: Spawn) -> bool | None:
         # A handoff is answered before the work is done, so the worker's own last reply is its result.
         last = spawn.generations[-1] if spawn.generations else None
         if last and (call.is_handoff or call.result is None):
-            return bool(last.calls) or last.is_blind or not is_failure(messages.said(last.observation.output))
+            went_on = bool(spawn.calls) and spawn.calls[-1].position >= last.node.index
+            return went_on or last.is_blind or not is_failure(messages.said(last.observation.output))
     if call.is_error or is_failure(call.result):
         return False
     return None if call.result is None and call.span and not call.is_handoff else True

@@ -42,6 +42,10 @@ def find_calls(nodes: list[Node], generations: list[Generation]) -> list[ToolCal
             name, is_own_span = HANDOFF_PREFIX + snake_case(target), True
         elif is_own_span:
             name = _tool_name(span)
+            if name == "transfer_to_agent" and not span.input and name not in by_name:
+                name = HANDOFF_PREFIX + _next_agent(
+                    nodes, node
+                )  # With no content, only that names the target.
         else:  # Old SDKs record a tool as a plain span, and smolagents records only the agent.
             name = agent_name(node) if is_agent(node) else span.name
         if not is_own_span and not (
@@ -62,12 +66,17 @@ def find_calls(nodes: list[Node], generations: list[Generation]) -> list[ToolCal
 
     if unanswered := [call for call in calls if call.result is None and call.id]:
         _read_answers(nodes, unanswered)
+    _read_observations(generations)
     return sorted(calls, key=lambda call: call.position)
 
 
-def _next_agent(nodes: list[Node], handoff: Node) -> str:
+def agent_after(nodes: list[Node], handoff: Node) -> Node | None:
     start = bisect_left(nodes, handoff.stop, key=lambda node: node.index)
-    return next((agent_name(node) for node in nodes[start : start + _LOOK_BACK] if is_agent(node)), "agent")
+    return next(filter(is_agent, nodes[start : start + _LOOK_BACK]), None)
+
+
+def _next_agent(nodes: list[Node], handoff: Node) -> str:
+    return agent_name(agent) if (agent := agent_after(nodes, handoff)) else "agent"
 
 
 def _tool_name(span: Observation) -> str:
@@ -96,6 +105,8 @@ def _span_args(span: Observation) -> Any:
         return {}
     if isinstance(args, dict) and args.keys() >= {"args", "kwargs"}:  # A decorator recorded the Python call.
         return args["kwargs"] if not args["args"] else [args["args"], args["kwargs"]]
+    if isinstance(args, dict) and "input_str" in args:  # OpenLLMetry recorded LangChain's whole callback.
+        return args.get("inputs") or args["input_str"]
     return (
         args["input"]
         if isinstance(args, dict) and isinstance(args.get("input"), dict) and len(args) == 1
@@ -133,6 +144,15 @@ def _attach(call: ToolCall, node: Node) -> ToolCall:
     if span.level == "ERROR":
         call.result, call.is_error = call.result or span.status_message, True
     return call
+
+
+def _read_observations(generations: list[Generation]) -> None:
+    """A call that the model wrote out has no id, and is answered in that agent's next prompt."""
+    for place, asker in enumerate(generations, 1):
+        if asker.calls and not (call := asker.calls[0]).id and not call.span:
+            later = (each.observation.input for each in generations[place : place + _LOOK_BACK])
+            results = (messages.observation_after(asker.observation.input, prompt) for prompt in later)
+            call.result = next((result for result in results if result is not None), None)
 
 
 def _read_answers(nodes: list[Node], calls: list[ToolCall]) -> None:

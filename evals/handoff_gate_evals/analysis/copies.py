@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from handoff_gate_evals.analysis.messages import requests, said
 from handoff_gate_evals.analysis.tree import Node, Tree, graph_task, is_agent, is_tool
 from handoff_gate_evals.analysis.usage import read_tokens
+from handoff_gate_evals.traces.json_text import decoded
 from handoff_gate_evals.traces.model import Observation
 
 _MOST_AT_ONCE = 50
@@ -60,6 +61,7 @@ def keep_each_call_once(tree: Tree, nodes: list[Node]) -> tuple[list[Node], list
     summed = []
     for node in reversed(nodes) if not generations else ():
         if not node.model_calls and is_agent(node) and read_tokens(node.observation.usage):
+            node.observation = replace(node.observation, output=decoded(node.observation.output))
             tree.retype(node, "GENERATION")
             summed.append(node)
     return echoes, summed

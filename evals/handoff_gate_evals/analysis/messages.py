@@ -6,6 +6,8 @@ from typing import Any
 
 from msgspec import Struct
 
+from handoff_gate_evals.analysis.rules import reports_failure
+from handoff_gate_evals.traces.conventions import first
 from handoff_gate_evals.traces.json_text import as_text, decoded
 
 _CALL_TYPES = ("tool_call", "tool_use", "function_call", "tool-call", "invalid_tool_call")
@@ -13,7 +15,10 @@ _DISPATCH_TOOL = "call_tool"
 """A call of this tool counts as a call of the tool that it names."""
 _CALL_LISTS = ("tool_calls", "toolCalls", "invalid_tool_calls")
 _ROLES = {"human": "user", "ai": "assistant", "model": "assistant"}
-_WRAPPERS = ("additional_kwargs", "kwargs", "choices", "candidates", "message", "output", "content", "parts")
+_WRAPPERS = (
+    *("additional_kwargs", "kwargs", "choices", "candidates", "generations"),
+    *("message", "output", "content", "parts", "text"),
+)
 _GOAL_ARGUMENTS = (
     "goal",
     "prompt",
@@ -27,6 +32,8 @@ _GOAL_ARGUMENTS = (
 )
 # What a handoff tool returns in LangGraph's libraries, as a bare Command, and in OpenAI's Agents SDK.
 _HANDED_OFF = re.compile(r'Successfully transferred |"goto"|"assistant"')
+_ACTION = re.compile(r"^Action ?: *(.{1,200})\s+Action Input ?: *", re.MULTILINE)
+_RESULT_TYPES = ("tool_result", "tool_call_response", "function_call_output", "tool-result")
 
 
 class Request(Struct, gc=False):
@@ -53,9 +60,9 @@ def requests(output: Any, depth: int = 0) -> list[Request]:
     if isinstance(output, list):
         return [request for item in output for request in requests(item, depth + 1)]
     if not isinstance(output, dict):
-        return []
+        return _action(output) if isinstance(output, str) else []
     if len(output) == 2 and "role" in output and type(output.get("content")) is str:  # the usual reply
-        return []
+        return _action(output["content"])
     if output.get("type") in _CALL_TYPES:
         return _request(output)
     listed = []
@@ -70,6 +77,23 @@ def requests(output: Any, depth: int = 0) -> list[Request]:
         if key in output and (found := requests(output[key], depth + 1)):
             return found
     return []
+
+
+def _action(text: str) -> list[Request]:
+    """A model with no tool calling writes its call out, as CrewAI and other ReAct agents prompt it to."""
+    if "Action Input" not in text or not (found := _ACTION.search(text)):
+        return []
+    args = text[found.end() :].partition("\nObservation")[0].strip("` \n")
+    return [Request(None, found[1].strip(), decoded(args))]
+
+
+def observation_after(prompt: Any, later: Any) -> Any:
+    """The result of a call that was written out, if the later prompt continues the first one."""
+    before, after = listed(prompt), listed(later)
+    if not before or len(after) <= len(before) or after[len(before) - 1] != before[-1]:
+        return None
+    _, mark, result = said(after[len(before) :]).rpartition("Observation:")
+    return decoded(result.strip()) if mark else None
 
 
 def _request(call: Any) -> list[Request]:
@@ -109,8 +133,30 @@ def latest_answers(value: Any) -> Iterator[tuple[str, Answer]]:
     for message in newest_first(value):
         if identity := call_id(message.get("tool_call_id")):
             yield identity, _answer(message)
-        elif message.get("tool_calls"):
+        elif answers := _answers_in_parts(message):
+            yield from answers
+        elif requests(message):
             return
+
+
+def _answers_in_parts(message: dict[str, Any]) -> list[tuple[str, Answer]]:
+    """Anthropic, Gemini, OpenAI's Responses and OpenTelemetry give a result as a part of a message."""
+    parts = message.get("parts") or message.get("content") or [message]
+    answers = []
+    for part in reversed(parts) if isinstance(parts, list) else ():
+        if not isinstance(part, dict):
+            continue
+        if isinstance(wrapped := part.get("function_response"), dict):
+            part = wrapped
+        elif part.get("type") not in _RESULT_TYPES:
+            continue
+        if identity := call_id(first(part, ("tool_use_id", "call_id", "toolCallId", "id"))):
+            result = _answer({"content": first(part, ("content", "response", "result", "output"))})
+            answer = tool_answer(result.content)
+            answers.append(
+                (identity, Answer(answer.content, answer.is_error or part.get("is_error") is True))
+            )
+    return answers
 
 
 def earlier_calls(prompt: Any) -> Iterator[tuple[Request, Answer]]:
@@ -129,19 +175,32 @@ def earlier_calls(prompt: Any) -> Iterator[tuple[Request, Answer]]:
 
 def tool_answer(output: Any) -> Answer:
     """A tool span's output is the bare result, a tool message, or a Command that holds one."""
+    output = unwrapped(output)
     if isinstance(output, dict):
         if "tool_call_id" in output and "content" in output:
             return _answer(output)
         for _, answer in latest_answers(output.get("update")):
             return answer
-        # Google ADK wraps a result twice, and MCP gives blocks of text.
+        # Google ADK wraps a result twice, and MCP and the Claude Agent SDK give blocks of text.
         if "response" in output and output.keys() <= {"id", "name", "response"}:
             return tool_answer(output["response"])
         if output.keys() == {"result"}:
             return Answer(output if output["result"] is None else decoded(output["result"]), False)
         if output.get("isError") is True or output.get("is_error") is True:
             return Answer(output, True)
+        if isinstance(output.get("content"), list) and not reports_failure(output):
+            return _answer(output)
     return Answer(output, False)
+
+
+def unwrapped(output: Any) -> Any:
+    """A tool's output without what OpenLLMetry, OpenInference and LangChain's serialiser put around it."""
+    if isinstance(output, dict) and "output" in output and output.keys() <= {"output", "kwargs"}:
+        output = decoded(output["output"])
+    if isinstance(output, dict) and output.get("type") in ("tool", "constructor"):
+        inner = output.get("data") or output.get("kwargs")
+        return inner if isinstance(inner, dict) else output
+    return output
 
 
 def said(output: Any, depth: int = 0) -> str:

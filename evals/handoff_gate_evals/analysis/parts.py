@@ -45,6 +45,8 @@ class Generation:
     calls: "list[ToolCall]" = field(default_factory=list, repr=False)
     wasted: bool = False
     """A planner's turn spent on spawn attempts for work that had already succeeded."""
+    is_summed: bool = False
+    """Whether it is an agent's span, which stands for all of that agent's model calls."""
 
     @classmethod
     def of(cls, node: Node) -> "Generation":
@@ -125,6 +127,8 @@ class Spawn:
     """The spawn whose worker made this attempt."""
     generations: list[Generation] = field(default_factory=list, repr=False)
     """The worker's model calls, with those of any workers under it."""
+    calls: list[ToolCall] = field(default_factory=list, repr=False)
+    """Their tool calls."""
     writes: dict[bytes, ToolCall] = field(default_factory=dict, repr=False)
     """The side effects of the worker and of those under it, keyed by their tool and arguments."""
     failed_writes: dict[bytes, ToolCall] = field(default_factory=dict, repr=False)

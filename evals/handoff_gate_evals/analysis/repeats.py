@@ -12,6 +12,8 @@ from itertools import islice
 import msgspec
 
 from handoff_gate_evals.analysis import messages
+from handoff_gate_evals.analysis.calls import agent_after
+from handoff_gate_evals.analysis.copies import at_one_time
 from handoff_gate_evals.analysis.parts import Evidence, Generation, Spawn, ToolCall
 from handoff_gate_evals.analysis.rules import (
     differs_only_in_details,
@@ -31,7 +33,7 @@ _CREDENTIALS = frozenset({"access_token", "auth_token", "session_token", "csrf_t
 class Turns:
     """Tells which run of the app, and which user turn in it, a call belongs to. A job lasts for one turn."""
 
-    def __init__(self, generations: list[Generation]) -> None:
+    def __init__(self, nodes: list[Node], generations: list[Generation], calls: list[ToolCall]) -> None:
         self._numbers: dict[Generation | None, int] = {}
         latest: dict[Spawn | None, Generation] = {}
         for generation in generations:
@@ -40,8 +42,16 @@ class Turns:
                 self._numbers[before] + _starts_turn(generation, before) if before else 0
             )
             latest[generation.worker] = generation
+        self._first_runs: dict[Node | None, Node | None] = {}
+        """An agent that takes over after a handoff continues the run of the one before."""
+        for call in calls:
+            if not call.generation and call.is_handoff and (agent := agent_after(nodes, call.node)):
+                self._first_runs[agent] = self._run(call)
 
     def of(self, call: ToolCall) -> Hashable:
+        return self._run(call), self._numbers.get(call.generation, 0)
+
+    def _run(self, call: ToolCall) -> Node | None:
         run, above = None, call.node.parent
         while above:
             # With no request to go by, each run of the outermost agent is a turn.
@@ -51,7 +61,7 @@ class Turns:
             if not seen.parent_id or seen.metadata.get("is_langchain_root") in (True, "true"):
                 break
             above = above.parent
-        return run or above, self._numbers.get(call.generation, 0)
+        return self._first_runs.get(run, run) or above
 
 
 def _starts_turn(generation: Generation, before: Generation) -> bool:
@@ -221,7 +231,7 @@ def _compare(spawn: Spawn, worker: str, goal: str, finished: _Finished) -> None:
     ):
         spawn.gate_would_stop = not was_released and (is_rerun or _would_be_held(spawn, own_jobs))
         return _set_repeat(spawn, author, "same_write")
-    if is_rerun and not spawn.writes and not was_released and actions(spawn) <= actions(own_jobs[-1]):
+    if is_rerun and not spawn.writes and not was_released and _did_nothing_new(spawn, own_jobs[-1]):
         spawn.gate_would_stop = True
         return _set_repeat(spawn, own_jobs[-1], "nothing_new")
 
@@ -243,7 +253,14 @@ def _shows_one_job(spawn: Spawn, author: Spawn) -> bool:
 
 def actions(spawn: Spawn) -> set[bytes | None]:
     """Every call that a worker asked for, reads included. With no goal, only these tell two jobs apart."""
-    return {call_key(call) for each in spawn.generations for call in each.calls if not call.is_handoff}
+    return {call_key(call) for call in spawn.calls if not call.is_handoff}
+
+
+def _did_nothing_new(spawn: Spawn, earlier: Spawn) -> bool:
+    """False also where the trace hides what the worker asked for."""
+    if any(each.is_blind for each in spawn.generations):
+        return False
+    return None not in (done := actions(spawn)) and done <= actions(earlier)
 
 
 def _set_repeat(spawn: Spawn, earlier: Spawn | None, evidence: Evidence) -> None:
@@ -279,7 +296,10 @@ def _are_side_by_side(one: Spawn, other: Spawn) -> bool:
     """Whether one message, or one step of a graph, launched both."""
     if one.is_graph_node and other.is_graph_node:
         return _step(one.node) == _step(other.node)
-    return one.call.generation is not None and one.call.generation is other.call.generation
+    if not (asker := one.call.generation) or asker is not other.call.generation:
+        return False
+    # Summed model calls do not show which of them asked, so only the time tells.
+    return not asker.is_summed or at_one_time(one.node.observation, other.node.observation)
 
 
 def _step(node: Node) -> object:

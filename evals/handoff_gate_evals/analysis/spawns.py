@@ -51,6 +51,7 @@ _GUARD_SECONDS = 1
 _TURNED_AWAY = re.compile(
     r"We cannot invoke subagent |Tool call limit |No tool named '|Error: \S+ is not a valid tool"
     r"|Error invoking tool |\d+ validation errors? for |User rejected the tool call|You are a subagent and "
+    r"|\s*(Error executing tool\. coworker|I tried reusing the same input)"
 )
 
 
@@ -77,7 +78,7 @@ def find_spawns(
         elsewhere += workers_run_by_hand(tree, generations)
     elsewhere += briefed_workers(generations)
     if agents:
-        elsewhere += agents_elsewhere(agents, calls)
+        elsewhere += agents_elsewhere(agents, generations, calls)
     located = {spawn.call: spawn for spawn in elsewhere}
     named |= {
         call.name

@@ -13,9 +13,10 @@ MAX_DEPTH = 200
 _AGENT_SPAN = re.compile(
     r"agent_run \[(.+)\]|invoke_agent (.+)|Agent run: '(.+)'|(.+)\.(?:run|agent|_execute_core)"
 )
-# LangGraph pauses and hands off by raising, and some exporters record that as an error.
+# LangGraph pauses and hands off by raising, and Google ADK hands off by closing the agent's generator.
+# Some exporters record these as errors.
 _PAUSE = re.compile(r"(\w*Interrupt\(+|\()Interrupt\(|(Graph|Node)Interrupt\b")
-_HANDOFF = re.compile(r"(ParentCommand\b\W*)?Command\(|ParentCommand\b")
+_HANDOFF = re.compile(r"(ParentCommand\b\W*)?Command\(|ParentCommand\b|GeneratorExit\b")
 
 
 class Node:

@@ -47,22 +47,50 @@ def nested_agents(agents: list[Node], nodes: list[Node], calls: list[ToolCall]) 
             yield _spawn(agent_name(node), managed[2] if managed else goal, [node], decoded(seen.output))
 
 
-def agents_elsewhere(agents: list[Node], calls: list[ToolCall]) -> Iterator[Spawn]:
-    """An agent that ran while a tool of its name did, and that was recorded elsewhere in the tree."""
+def agents_elsewhere(
+    agents: list[Node], generations: list[Generation], calls: list[ToolCall]
+) -> Iterator[Spawn]:
+    """An agent that ran while a call waited, outside any span of the call, and that has its name or brief."""
     agents = sorted([node for node in agents if node.model_calls], key=_start)
     if len(agents) < 2:
         return
-    taken: set[Node] = set()
+    taken = {call.span for call in calls}
     for call in calls:
-        if not call.span or call.span.model_calls or call.is_handoff:
+        if call.is_handoff or (call.span and call.span.model_calls):
             continue
-        first, end = bisect_left(agents, _start(call.span), key=_start), call.span.observation.end or 0
+        start, end = _wait(call)
+        first = bisect_left(agents, start, key=_start)
         for agent in agents[first : first + _MOST_AT_ONCE]:
-            is_during = (agent.observation.end or inf) <= end and not agent.holds(call.span)
-            if is_during and agent not in taken and agent_name(agent) in snake_case(call.name):
+            is_during = (agent.observation.end or inf) <= end and not agent.holds(call.node)
+            if is_during and agent not in taken and _works_for(agent, call, generations):
                 taken.add(agent)
                 yield Spawn(call, roots=[agent])
                 break
+
+
+def _wait(call: ToolCall) -> tuple[float, float]:
+    """When the call's span ran, or else the time from the request to the end of the span around it."""
+    if call.span:
+        return _start(call.span), call.span.observation.end or 0
+    around = _enclosing(call.node)
+    return _start(call.node), (around.observation.end or 0) if around else 0
+
+
+def _works_for(agent: Node, call: ToolCall, generations: list[Generation]) -> bool:
+    name = agent_name(agent)
+    if call.span and name in snake_case(call.name):
+        return True
+    if not call.span:  # Any later agent may be its worker, so the call must pick this one, right under it.
+        picked = Spawn(call).worker.rpartition("/")[2]
+        return snake_case(picked) == name and _enclosing(agent) is _enclosing(call.node)
+    turn = generations[bisect_left(generations, agent.index, key=lambda each: each.node.index)]
+    brief = brief_of(call)
+    return len(brief) >= _SHORTEST_BRIEF and brief == messages.opening(turn.observation.input)
+
+
+def brief_of(call: ToolCall) -> str:
+    """The longest text in a call's arguments."""
+    return max((text for _, text in leaves(call.args)), key=len, default="")
 
 
 def _start(node: Node) -> float:
@@ -165,9 +193,7 @@ def workers_run_by_hand(tree: Tree, generations: list[Generation]) -> Iterator[S
                 continue  # One model call in a chain is no agent.
             first = next((by_node[node] for node in tree.under(graph) if node in by_node), asker)
             opening = messages.opening(first.observation.input)
-            briefs = {
-                call: max((text for _, text in leaves(call.args)), key=len, default="") for call in waiting
-            }
+            briefs = {call: brief_of(call) for call in waiting}
             fitting = [
                 call for call in waiting if len(briefs[call]) >= _SHORTEST_BRIEF and briefs[call] in opening
             ]
@@ -184,7 +210,7 @@ def _briefed(asker: Generation, turn: Generation) -> tuple[ToolCall, str] | None
     if not own or opening == own:
         return None
     for call in asker.calls:
-        brief = max((text for _, text in leaves(call.args)), key=len, default="")
+        brief = brief_of(call)
         is_handed_down = (
             len(brief) >= _SHORTEST_BRIEF and " " in brief and brief in opening and brief not in own
         )

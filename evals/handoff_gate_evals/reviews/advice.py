@@ -6,9 +6,9 @@ at the first success save more, but one trace cannot show that an app never has 
 
 import orjson
 
-from handoff_gate_evals.analysis import Analysis, Spawn
+from handoff_gate_evals.analysis import Analysis, Node, Spawn
 from handoff_gate_evals.analysis.repeats import actions
-from handoff_gate_evals.analysis.tree import graph_task
+from handoff_gate_evals.analysis.tree import graph_task, is_agent
 from handoff_gate_evals.display.formats import one_line
 
 NEEDS_A_GOAL = (
@@ -67,7 +67,13 @@ def _is_langgraph(analysis: Analysis) -> bool:
     for node in analysis.nodes:
         if graph_task(node.observation):
             return True
-    return not any({"tool_name", "agent_name"} & node.observation.metadata.keys() for node in analysis.nodes)
+    return not any(map(_has_another_mark, analysis.nodes))
+
+
+def _has_another_mark(node: Node) -> bool:
+    seen = node.observation
+    is_named_so = seen.type == "SPAN" and is_agent(node)
+    return is_named_so or "tool_name" in seen.metadata or "agent_name" in seen.metadata
 
 
 def _quoted(names: list[str]) -> str:

@@ -16,12 +16,13 @@ from handoff_gate_evals.analysis.analyse import WritesByCall
 from handoff_gate_evals.analysis.messages import said
 from handoff_gate_evals.analysis.tree import graph_task
 from handoff_gate_evals.records.episode import EpisodeRecord
+from handoff_gate_evals.reviews import remote
 from handoff_gate_evals.reviews.advice import stopped_by_gate
 from handoff_gate_evals.reviews.counts import Counts, counts_of
 from handoff_gate_evals.reviews.files import Found
 from handoff_gate_evals.reviews.findings import Problem, problems
 from handoff_gate_evals.reviews.selection import Selection
-from handoff_gate_evals.traces.model import Observation
+from handoff_gate_evals.traces.model import Observation, Trace
 
 DETAILED = 20
 """How many of the worst traces are kept whole, besides the worst with each kind of finding."""
@@ -113,6 +114,10 @@ class Reviewed:
     detached: list[tuple[TraceReview, TraceReview, list[set[int]]]] = field(default_factory=list)
     """A second handler or a client's wrapper may record its calls as a trace of their own, which may be read
     first. Each trace that looks like one is here, with its review as a copy, and the marks to look for."""
+    stand_ins: list[remote.AgentRun] = field(default_factory=list)
+    served: list[remote.AgentRun] = field(default_factory=list)
+    either_side: dict[str, tuple[TraceReview, Found]] = field(default_factory=dict)
+    """The traces that may have called a remote agent, or be one."""
 
     def join(self, later: "Reviewed") -> None:
         self.reviews += later.reviews
@@ -123,6 +128,9 @@ class Reviewed:
         self.resumed += later.resumed
         self.recorded += later.recorded
         self.detached += later.detached
+        self.stand_ins += later.stand_ins
+        self.served += later.served
+        self.either_side |= later.either_side
 
     def add(self, review: TraceReview, found: Found) -> None:
         self.reviews.append(review)
@@ -145,6 +153,7 @@ def review_traces(traces: Iterable[Found], selection: Selection, tools: ToolRole
         review = _review(analysis, found.episode)
         done.add(review, found)
         _note_model_calls(done, review, analysis, found.episode)
+        _note_remote_agents(done, review, analysis, found)
         if analysis.paused or analysis.resumed:
             done.writes_before_pauses.update(_writes(analysis))
         if analysis.resumed and any(spawn.writes for spawn in analysis.spawns):
@@ -162,6 +171,15 @@ def _writes(analysis: Analysis) -> WritesByCall:
         }
         for spawn in analysis.spawns
     }
+
+
+def _note_remote_agents(done: Reviewed, review: TraceReview, analysis: Analysis, found: Found) -> None:
+    stand_ins = remote.stand_ins(analysis) if review.counts.traces_missing_tokens else []
+    done.stand_ins += stand_ins
+    if served := remote.served_run(analysis):
+        done.served.append(served)
+    if stand_ins or served:
+        done.either_side[review.id] = review, found
 
 
 def _note_model_calls(
@@ -183,20 +201,43 @@ def _note_model_calls(
 def ranked(done: Reviewed, tools: ToolRoles) -> tuple[list[TraceReview], Detailed]:
     """Every trace's review, the worst first, and a few with their analyses."""
     before = done.writes_before_pauses
+    callers = _join_remote_agents(done)
     traces = {each.review.id: each.found for each in done.worst}
-    for review, found in done.resumed:
-        again = _review(analyse(found.trace(), tools, before), found.episode)
-        review.counts, review.findings = again.counts, again.findings
-        traces[review.id] = found
+    for review, found in done.resumed + callers:
+        if review.counts.observations:  # A trace that was joined to its caller's has none left.
+            again = _review(analyse(found.trace(), tools, before), found.episode)
+            review.counts, review.findings = again.counts, again.findings
+            traces[review.id] = found
     worst = sorted((each for each in done.reviews if each.id in traces), key=TraceReview.rank)[:DETAILED]
-    drawn = {review.id: traces[review.id] for review in worst}
-    drawn |= {each.review.id: each.found for each in done.examples.values()}
+    drawn = {each.review.id: each.found for each in done.examples.values()} | {
+        review.id: traces[review.id] for review in worst
+    }
+    drawn |= {review.id: found for review, found in callers if review.id in drawn}
     _mark_copies(done)
     reviews = sorted(done.reviews, key=TraceReview.rank)
     return reviews, [
         (review, partial(_analysis_to_draw, review, drawn[review.id], tools, before))
         for review in reviews
-        if review.id in drawn
+        if review.id in drawn and (review.counts.observations or not callers)
+    ]
+
+
+def _join_remote_agents(done: Reviewed) -> list[tuple[TraceReview, Found]]:
+    """The callers, each with the observations of its remote agents. Those agents' own reviews are emptied."""
+    joined: dict[str, Trace] = {}
+    for worker, run in remote.pairs(done.stand_ins, done.served):
+        review, found = done.either_side[run.trace]
+        caller, calling = done.either_side[worker.trace]
+        if not caller.counts.observations:
+            continue
+        if worker.trace not in joined:
+            joined[worker.trace] = calling.trace()
+        served = joined.pop(run.trace) if run.trace in joined else found.trace()
+        remote.graft(joined[worker.trace], worker.span, served)
+        review.counts, review.findings = Counts(traces=1), []
+    return [
+        (done.either_side[key][0], Found(trace, done.either_side[key][1].episode))
+        for key, trace in joined.items()
     ]
 
 

@@ -57,6 +57,7 @@ def assemble(rows: list[StoredRow]) -> Trace:
 def _one_for_each_id(rows: list[StoredRow]) -> Reversible[StoredRow]:
     """The fullest row of each observation, with its patches applied."""
     by_id: dict[str, StoredRow] = {}
+    again: dict[str, list[StoredRow]] = {}
     patches = []
     for row in rows:
         if row.graph_output:
@@ -64,7 +65,12 @@ def _one_for_each_id(rows: list[StoredRow]) -> Reversible[StoredRow]:
         if row.type == PATCH:
             patches.append(row)
         elif row.type and (other := by_id.setdefault(row.id, row)) is not row:
-            by_id[row.id] = max(row, other, key=_fullness)
+            again.setdefault(row.id, [other]).append(row)
+    for versions in again.values():
+        versions.sort(key=_fullness, reverse=True)
+        by_id[versions[0].id] = fullest = versions[0]
+        # LangSmith's SDK sends the input when a run starts, and leaves it out when the run ends.
+        fullest.input = next((each.input for each in versions if each.input is not None), None)
     patches.sort(key=_fullness)
     for patch in patches:
         _apply(patch, by_id.setdefault(patch.id, replace(patch, type="SPAN")))
@@ -72,7 +78,7 @@ def _one_for_each_id(rows: list[StoredRow]) -> Reversible[StoredRow]:
 
 
 def _apply(patch: Row, row: Row) -> None:
-    fields = ["end_time", "level", "status_message", "output"]
+    fields = ["end_time", "level", "status_message", "input", "output"]
     for name in fields + ["usage_details", "cost_details"] * (row.type == "GENERATION"):
         if (value := getattr(patch, name)) is not None:
             setattr(row, name, value)

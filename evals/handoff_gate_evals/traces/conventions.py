@@ -1,6 +1,6 @@
 """What a span's attributes mean, under the OpenInference and OpenTelemetry GenAI conventions.
 
-A few older names are read too: Google ADK's, OpenLLMetry's, the Vercel AI SDK's and Langfuse's own.
+A few older names are read too: Google ADK's, OpenLLMetry's, Logfire's, the Vercel AI SDK's and Langfuse's.
 """
 
 from collections.abc import Mapping
@@ -13,9 +13,10 @@ Attributes = Mapping[str, Any]
 _KINDS = ("langfuse.observation.type", "openinference.span.kind", "traceloop.span.kind")
 _TYPES = {
     **dict.fromkeys(["llm", "generation", "chat", "text_completion", "generate_content"], "GENERATION"),
+    "call_llm": "GENERATION",
     **dict.fromkeys(["tool", "execute_tool"], "TOOL"),
     **dict.fromkeys(["agent", "invoke_agent"], "AGENT"),
-    **dict.fromkeys(["chain", "workflow", "invoke_workflow"], "CHAIN"),
+    **dict.fromkeys(["chain", "workflow", "invoke_workflow", "execute_task"], "CHAIN"),
     **dict.fromkeys(["embedding", "embeddings"], "EMBEDDING"),
 }
 _TOOL_NAME = ("gen_ai.tool.name", "tool.name", "ai.toolCall.name")
@@ -30,17 +31,13 @@ _INPUT = (
     *("langfuse.observation.input", "input.value", "gen_ai.input.messages", "gen_ai.tool.call.arguments"),
     *("gcp.vertex.agent.tool_call_args", "gcp.vertex.agent.llm_request", "traceloop.entity.input"),
     *("ai.toolCall.args", "ai.prompt.messages", "tool_arguments", "gen_ai.prompt"),
+    *("gen_ai.tool.args", "gen_ai.tool.input", "raw_input", "input"),
 )
 _OUTPUT = (
     *("langfuse.observation.output", "output.value", "gen_ai.output.messages", "gen_ai.tool.call.result"),
     *("gcp.vertex.agent.tool_response", "gcp.vertex.agent.llm_response", "traceloop.entity.output"),
-    *(
-        "ai.toolCall.result",
-        "ai.response.toolCalls",
-        "ai.response.text",
-        "tool_response",
-        "gen_ai.completion",
-    ),
+    *("ai.toolCall.result", "ai.response.toolCalls", "ai.response.text", "tool_response"),
+    *("gen_ai.completion", "gen_ai.tool.output", "gen_ai.output", "output", "response"),
 )
 
 

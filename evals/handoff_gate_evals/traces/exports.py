@@ -119,7 +119,7 @@ def _parquet(path: File) -> Iterator[dict[str, Any]]:
         with path.open("rb") as raw, pyarrow.parquet.ParquetFile(raw) as file:
             names = tuple(file.schema_arrow.names)
             if (kind := record_kind(names)) != "other":
-                columns = names if kind in ("run", "span") else layout(names).columns.values()
+                columns = layout(names).columns.values() if kind in ("observation", "trace") else names
                 for batch in file.iter_batches(1000, columns=list(columns)):
                     yield from batch.to_pylist()
     except (pyarrow.ArrowException, OSError) as error:

@@ -10,6 +10,7 @@ import ijson
 from handoff_gate_evals.text_files import MAX_CELL_CHARS
 from handoff_gate_evals.traces.langfuse.rows import layout, read_row
 from handoff_gate_evals.traces.langsmith import is_run, read_run
+from handoff_gate_evals.traces.openai_agents import is_agents_span, read_agents_span
 from handoff_gate_evals.traces.otel import is_span, read_span
 from handoff_gate_evals.traces.rows import Row, RowError
 
@@ -20,12 +21,16 @@ TOO_DEEP = f"JSON is nested deeper than the limit of {MAX_NESTING} levels; remov
 TOO_LARGE = f"a row is larger than the limit of {MAX_CELL_CHARS // 2**20} MB; remove it"
 # What an app put on its trace is never taken for a row, even if it looks like one.
 _CONTENT = frozenset({"input", "output", "metadata", "scores", "comments", "corrections"})
-_CONTENT |= {"inputs", "outputs", "extra", "attributes", "events"}
+_CONTENT |= {"inputs", "outputs", "extra", "attributes", "span_attributes", "span_data", "events"}
 
 
 @lru_cache(maxsize=4096)
-def record_kind(keys: tuple[str, ...]) -> Literal["run", "span", "observation", "trace", "other"]:
-    """What an object with these keys is: LangSmith's run, OpenTelemetry's span, or one of Langfuse's rows."""
+def record_kind(
+    keys: tuple[str, ...],
+) -> Literal["run", "span", "agents_span", "observation", "trace", "other"]:
+    """What an object with these keys is: a record of LangSmith, OpenTelemetry, OpenAI's SDK or Langfuse."""
+    if is_agents_span(keys):
+        return "agents_span"
     return "run" if is_run(keys) else "span" if is_span(keys) else layout(keys).kind
 
 
@@ -43,10 +48,13 @@ def _rows_in(value: Any, trace_id: str | None, depth: int) -> Iterator[Row]:
     inner: Iterable[Any] = value if isinstance(value, list) else ()
     if isinstance(value, dict):
         inner, kind = value.values(), record_kind(tuple(value))
+        if kind == "agents_span":
+            yield read_agents_span(value)
+            return
         if kind == "span":
             yield read_span(value)
-            return
-        if kind == "run":
+            inner = [value["child_spans"]] if "child_spans" in value else ()
+        elif kind == "run":
             yield (run := read_run(value, trace_id))
             inner, trace_id = [value.get("child_runs")], run.trace_id
         elif row := read_row(value, trace_id):

@@ -30,6 +30,8 @@ def read_run(run: Mapping[str, Any], trace_id: str | None = None) -> Row:
     kind = _TYPES.get(str(run["run_type"]).lower(), "SPAN") if run.get("run_type") else PATCH
     extra, outputs = _object(run.get("extra")), _object(run.get("outputs"))
     metadata = _object(extra.get("metadata") or run.get("metadata"))
+    if kind == "TOOL" and metadata.get("ls_integration"):  # The name marks a tool of a known framework.
+        metadata = {"tool_name": run.get("name"), **metadata}
     reply = _reply(outputs)
     session = metadata.get("session_id") or metadata.get("thread_id")
     return Row(
@@ -51,7 +53,7 @@ def read_run(run: Mapping[str, Any], trace_id: str | None = None) -> Row:
         tags=None if parent else tags_of(run.get("tags") or []),
         model=str(metadata.get("ls_model_name") or "") or None,
         # LangSmith adds each model call's tokens and cost to every run above it.
-        usage_details=_usage(run, outputs, reply) if kind in ("GENERATION", PATCH) else None,
+        usage_details=_usage(run, outputs, reply, metadata) if kind in ("GENERATION", PATCH) else None,
         cost_details={"total": run["total_cost"]} if run.get("total_cost") else None,
     )
 
@@ -71,11 +73,14 @@ def _reply(outputs: dict[str, Any]) -> Any:
     return _message(best.get("message")) or best.get("text")
 
 
-def _usage(run: Mapping[str, Any], outputs: dict[str, Any], reply: Any) -> dict[str, Any] | None:
+def _usage(
+    run: Mapping[str, Any], outputs: dict[str, Any], reply: Any, metadata: dict[str, Any]
+) -> dict[str, Any] | None:
     for source in (
         _object(reply).get("usage_metadata"),
         outputs.get("usage_metadata") or outputs.get("usage"),
         _object(outputs.get("llm_output")).get("token_usage"),
+        metadata.get("usage_metadata"),
         run.get("token_usage") or run,
     ):
         given = _object(source)

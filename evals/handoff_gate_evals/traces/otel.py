@@ -3,7 +3,11 @@
 import re
 from base64 import b64decode
 from collections.abc import Mapping
+from contextlib import suppress
+from datetime import timedelta
 from typing import Any
+
+import msgspec
 
 from handoff_gate_evals.traces import conventions
 from handoff_gate_evals.traces.conventions import first
@@ -23,6 +27,8 @@ _LANGFUSE_METADATA = "langfuse.observation.metadata."
 
 def is_span(keys: tuple[str, ...]) -> bool:
     has_id = any(key in keys for key in (*_SPAN_ID, "context", "spanContext"))
+    if "span_name" in keys:  # These are the columns of the collector's table in ClickHouse.
+        return has_id and ("timestamp" in keys or "start_time" in keys)
     return has_id and ("name" in keys or "operationName" in keys) and any(key in keys for key in _START)
 
 
@@ -32,12 +38,12 @@ def read_span(span: Mapping[str, Any]) -> Row:
     if not span_id or not trace_id:
         raise RowError("a span has no trace id or no span id; export the spans with every field")
     attributes = _attributes(span)
-    kind = conventions.observation_type(attributes)
+    kind = _type(span, attributes)
     given, answer = conventions.content(attributes, kind)
     level, status_message = _status(span, attributes)
-    start, end = _time(first(span, _START)), _time(first(span, _END))
-    if start and not end and type(span.get("duration")) is int:  # Jaeger gives microseconds.
-        end = start + min(span["duration"], 10**15) / 1e6
+    start, end = _time(first(span, (*_START, "timestamp"))), _time(first(span, _END))
+    if start and not end and (duration := _duration(span)) is not None:
+        end = start + duration
     usage, cost = conventions.usage(attributes), attributes.get("llm.cost.total")
     return Row(
         id=span_id,
@@ -48,7 +54,7 @@ def read_span(span: Mapping[str, Any]) -> Row:
         parent_observation_id=_parent(span),
         # The parent of an app's first span is often in the service that called the app.
         is_root_observation=_is_entry(span, attributes) or None,
-        name=str(span.get("name") or span.get("operationName") or ""),
+        name=_name(span, attributes),
         level=level,
         status_message=status_message,
         input=given,
@@ -62,6 +68,32 @@ def read_span(span: Mapping[str, Any]) -> Row:
     )
 
 
+def _type(span: Mapping[str, Any], attributes: dict[str, Any]) -> str:
+    if "mcp.method.name" in attributes and _is_entry(span, attributes):
+        return "SPAN"  # This is an MCP server's side of a call. The agent's side has a span of its own.
+    kind = conventions.observation_type(attributes)
+    if kind == "SPAN" and "event.name" in attributes:  # A log record has only LangChain's output to go by.
+        output = _object(decoded(attributes.get("output")))
+        return "GENERATION" if "generations" in output else "TOOL" if "tool_call_id" in output else kind
+    return kind
+
+
+def _name(span: Mapping[str, Any], attributes: dict[str, Any]) -> str:
+    """Logfire names a span by a template, and OpenLLMetry puts a prefix before a graph's node."""
+    name = attributes.get("logfire.msg") or first(span, ("name", "operationName", "span_name"))
+    return str(name or "").removeprefix("execute_task ")
+
+
+def _duration(span: Mapping[str, Any]) -> float | None:
+    """In seconds. Jaeger gives microseconds, and ClickHouse nanoseconds or ISO 8601."""
+    given = span.get("duration")
+    if type(given) is int:
+        return min(given, 10**15) / (1e9 if "span_name" in span else 1e6)
+    with suppress(msgspec.ValidationError):
+        return msgspec.convert(given, timedelta).total_seconds()
+    return None
+
+
 def _attributes(span: Mapping[str, Any]) -> dict[str, Any]:
     """The span's attributes under dotted names, with those that its events carry."""
     found: dict[str, Any] = {}
@@ -72,11 +104,16 @@ def _attributes(span: Mapping[str, Any]) -> dict[str, Any]:
             found.setdefault("gen_ai.completion", carried.get("message"))
         elif event.get("name") == "gen_ai.tool.message":
             found.setdefault("gen_ai.prompt", carried.get("content"))
+        for side in ("input", "output"):  # AWS moves the content of a span into the body of a log record.
+            if messages := _objects(_object(_object(event.get("body")).get(side)).get("messages")):
+                found.setdefault(side, messages[-1].get("content"))
     # A table from Phoenix has a column for each attribute.
     columns = {
         key[11:]: value for key, value in span.items() if key.startswith("attributes.") and value != ""
     }
-    found |= _plain(columns) | _plain(span.get("attributes") or span.get("tags"))
+    found |= _plain(columns) | _plain(
+        span.get("span_attributes") or span.get("attributes") or span.get("tags")
+    )
     if kind := span.get("span_kind"):
         found.setdefault("openinference.span.kind", kind)
     return found
@@ -141,14 +178,16 @@ def _is_entry(span: Mapping[str, Any], attributes: dict[str, Any]) -> bool:
 
 
 def _parent(span: Mapping[str, Any]) -> str | None:
-    linked = [span, _object(span.get("parentSpanContext")), *_objects(span.get("references"))]
-    return _id(first(span, _PARENT_ID)) or next(
-        (_id(first(each, _SPAN_ID)) for each in linked[1:] if each), None
-    )
+    linked = [_object(span.get("parentSpanContext") or span.get("parent")), *_objects(span.get("references"))]
+    return _id(first(span, _PARENT_ID)) or next((_id(first(each, _SPAN_ID)) for each in linked if each), None)
 
 
 def _id(value: Any) -> str | None:
     """In hexadecimal, as tracing tools show it. Protobuf's JSON has it in base64."""
+    if type(value) is float and 2**64 <= value < 2**128:
+        return f"{int(value):032x}"[
+            :12
+        ]  # It was a whole number too long for JSON, so only its start is exact.
     text = f"{value:016x}" if type(value) is int else str(value or "").removeprefix("0x")
     text = b64decode(text).hex() if _BASE64_ID.fullmatch(text) else text
     return text if text.strip("0") else None

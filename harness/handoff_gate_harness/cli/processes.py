@@ -22,7 +22,9 @@ class Processes(Executor):
 
     def submit(self, work: Callable[..., _T], /, *args: Any, **kwargs: Any) -> Future[_T]:
         spawn = multiprocessing.get_context("spawn")
-        self._pool = self._pool or ProcessPoolExecutor(self._most, mp_context=spawn, initializer=_follow_parent)
+        self._pool = self._pool or ProcessPoolExecutor(
+            self._most, mp_context=spawn, initializer=_follow_parent
+        )
         return self._pool.submit(work, *args, **kwargs)
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:

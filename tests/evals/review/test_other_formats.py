@@ -14,7 +14,7 @@ from handoff_gate_evals import InputError, review, text_files
 from handoff_gate_evals.traces import archives, json_rows
 from tests.support.delegations import Job, played
 from tests.support.langfuse_apps import THRICE
-from tests.support.other_formats import FORMATS, langsmith_run, otlp, sdk_span
+from tests.support.other_formats import FORMATS, agents_span, langsmith_run, otlp, sdk_span
 
 PAYMENTS = st.lists(
     st.tuples(st.just("pay"), st.fixed_dictionaries({"to": st.text('aé"', max_size=1)})), max_size=2
@@ -53,7 +53,7 @@ ATTRIBUTES = ["llm.output_messages.0.message.tool_calls", "llm.input_messages.0.
 ATTRIBUTES += ["gen_ai.usage.input_tokens", "gen_ai.tool.name", "input.value", "llm.cost.total", "tag.tags"]
 
 
-@pytest.mark.parametrize("write", [sdk_span, langsmith_run])
+@pytest.mark.parametrize("write", [sdk_span, langsmith_run, agents_span])
 @settings(with_fixtures, max_examples=150)
 @given(st.data(), ANY_JSON)
 def test_any_value_in_any_field_gives_a_review_or_a_message(export, write, data, value):
