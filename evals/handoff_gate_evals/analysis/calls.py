@@ -15,7 +15,8 @@ from handoff_gate_evals.traces.model import Observation
 
 _LOOK_BACK = 200
 """How many open requests a span is compared with. It keeps the join linear."""
-_TOOL_PREFIX = re.compile("^(execute_tool|Function:) ")
+_AROUND_A_NAME = re.compile(r"^(execute_tool|Function:) |\.(tool|_?run)$")
+"""What instrumentations add to a tool's name when they name its span."""
 
 
 def find_calls(nodes: list[Node], generations: list[Generation]) -> list[ToolCall]:
@@ -36,12 +37,16 @@ def find_calls(nodes: list[Node], generations: list[Generation]) -> list[ToolCal
         span = node.observation
         if span.type in ("CHAIN", "GENERATION"):
             continue
+        if not node.parent and span.name.startswith("tools/call "):  # It is an MCP server's own trace.
+            continue
         is_own_span = is_tool(node)
         if is_handoff_span(span):
             target = span.name.partition("handoff to ")[2] or _next_agent(nodes, node)
             name, is_own_span = HANDOFF_PREFIX + snake_case(target), True
         elif is_own_span:
-            name = _tool_name(span)
+            name = (
+                span.name if span.name in by_name and "tool_name" not in span.metadata else _tool_name(span)
+            )
             if name == "transfer_to_agent" and not span.input and name not in by_name:
                 name = HANDOFF_PREFIX + _next_agent(
                     nodes, node
@@ -80,7 +85,7 @@ def _next_agent(nodes: list[Node], handoff: Node) -> str:
 
 
 def _tool_name(span: Observation) -> str:
-    return str(span.metadata.get("tool_name") or _TOOL_PREFIX.sub("", span.name))
+    return str(span.metadata.get("tool_name") or _AROUND_A_NAME.sub("", span.name))
 
 
 def _is_recorded_again(node: Node, name: str, with_same_id: Node | None) -> bool:

@@ -19,6 +19,7 @@ _WRAPPERS = (
     *("additional_kwargs", "kwargs", "choices", "candidates", "generations"),
     *("message", "output", "content", "parts", "text"),
 )
+_SPOKEN = ("content", "text", "parts", "message", "choices", "candidates", "output", "generations", "kwargs")
 _GOAL_ARGUMENTS = (
     "goal",
     "prompt",
@@ -208,7 +209,7 @@ def said(output: Any, depth: int = 0) -> str:
     if isinstance(output, list) and depth < 8:
         return "\n".join(filter(None, (said(part, depth + 1) for part in output)))
     if isinstance(output, dict) and depth < 8:
-        for key in ("content", "text", "parts", "message", "choices", "candidates", "output"):
+        for key in _SPOKEN:
             if inner := output.get(key):
                 return said(inner, depth + 1) or _structured(inner, key)
     return output.strip() if isinstance(output, str) else ""

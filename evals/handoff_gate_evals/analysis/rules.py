@@ -178,4 +178,4 @@ def is_named_like_a_read(tool: str) -> bool:
     words = re.sub(r"(?<![a-z])(log|sign|check)_(in|on|out)(?![a-z])", r"\1\2", name).split("_")
     first_verb = next((word for word in words if word in _READ_VERBS or word in _WRITE_VERBS), None)
     also_writes = not {"and", "or"}.isdisjoint(words) and not _WRITE_VERBS.isdisjoint(words)
-    return name in _OWN_BOOKKEEPING or (first_verb in _READ_VERBS and not also_writes)
+    return name.removesuffix("_tool") in _OWN_BOOKKEEPING or (first_verb in _READ_VERBS and not also_writes)

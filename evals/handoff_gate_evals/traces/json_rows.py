@@ -111,7 +111,7 @@ class JsonStream:
                 if len(above) > MAX_NESTING:
                     raise RowError(TOO_DEEP)
                 if (objects := objects + 1) > MAX_OBJECTS:
-                    raise RowError(f"a row holds more than the limit of {MAX_OBJECTS:,} objects; remove it")
+                    raise _too_many()
                 continue
             if event == "end_map" or event == "end_array":
                 value, (holder, key) = holder, above.pop()
@@ -125,6 +125,12 @@ class JsonStream:
                 holder[key] = value
             elif holder is not None:
                 holder.append(value)
+                if len(holder) > MAX_OBJECTS:
+                    raise _too_many()
+
+
+def _too_many() -> RowError:
+    return RowError(f"a row holds more than the limit of {MAX_OBJECTS:,} objects; remove it")
 
 
 def _stands_alone(value: dict[str, Any], key: str, above: list[tuple[Any, str]]) -> bool:

@@ -29,7 +29,9 @@ def is_span(keys: tuple[str, ...]) -> bool:
     has_id = any(key in keys for key in (*_SPAN_ID, "context", "spanContext"))
     if "span_name" in keys:  # These are the columns of the collector's table in ClickHouse.
         return has_id and ("timestamp" in keys or "start_time" in keys)
-    return has_id and ("name" in keys or "operationName" in keys) and any(key in keys for key in _START)
+    # Protobuf's JSON leaves out an empty name, but its key for the time is mark enough.
+    is_named = "name" in keys or "operationName" in keys or "startTimeUnixNano" in keys
+    return has_id and is_named and any(key in keys for key in _START)
 
 
 def read_span(span: Mapping[str, Any]) -> Row:

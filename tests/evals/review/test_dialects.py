@@ -7,7 +7,7 @@ import pytest
 from handoff_gate_evals import review
 from tests.support.delegations import Job, played
 from tests.support.langfuse_rows import attempts, kinds, row, tool, turn
-from tests.support.other_formats import langsmith_run, sdk_span
+from tests.support.other_formats import langsmith_run, otlp, sdk_span
 
 TWICE = played(*[Job("Pay Alice", [("pay", {"to": "Alice"})])] * 2)
 
@@ -211,6 +211,35 @@ def test_langsmith_has_usage_in_the_metadata_and_the_input_only_at_the_start(rev
     totals = reviewed(ended + started).totals
 
     assert (totals["tokens"], totals["repeated_writes"]) == (7, 1)
+
+
+@pytest.mark.parametrize("span", ["pay.tool", "pay.run", "execute_tool pay", "Function: pay"])
+def test_a_span_that_is_named_after_its_tool_is_that_tools_call(reviewed, span):
+    rows = [each | {"name": span, "metadata": {}} if each["name"] == "pay" else each for each in TWICE]
+
+    assert "--read-tool pay." in next(each.fix for each in reviewed(rows).findings if "write" in each.kind)
+
+
+def test_spans_that_are_no_side_effect_of_an_agent(reviewed):
+    answers = [tool(name, "root", "FinalAnswerTool", "Done.", input={"answer": "Done."}) for name in "ab"]
+    on_the_server = tool("s", None, "tools/call pay", None, trace="mcp")
+
+    assert figures(reviewed([*TWICE, *answers, on_the_server])) == [2, 1, 1]
+
+
+def test_a_workers_reply_as_langchains_raw_result(reviewed):
+    rows = handoffs([{"arguments": {"to": "Alice"}}] * 2, ("TOOL", "transfer_to_agent"))
+    reply = {"generations": [[{"text": "", "message": {"lc": 1, "kwargs": {"content": "Paid."}}}]]}
+    rows += [turn(f"last{n}", f"a{n}", at=10 * n + 6, output=reply) for n in (1, 3)]
+
+    assert figures(reviewed(rows)) == [2, 1, 1]
+
+
+def test_a_span_with_no_name_still_counts(reviewed):
+    export = otlp([row("root"), turn("g", "root")])
+    del export["resourceSpans"][0]["scopeSpans"][0]["spans"][1]["name"]
+
+    assert reviewed([export]).totals["tokens"] == 100
 
 
 def test_spans_with_whole_numbers_for_ids(reviewed):

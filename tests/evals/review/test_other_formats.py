@@ -142,6 +142,7 @@ def test_a_row_of_too_many_objects(tmp_path, monkeypatch):
     (tmp_path / "spans.json").write_text(json.dumps(otlp(TWICE * 20), indent=1))
     assert review(tmp_path / "spans.json").totals["workers"] == 2
 
-    (tmp_path / "spans.json").write_text(json.dumps({"resourceSpans": [[]] * 100}, indent=1))
-    with pytest.raises(InputError, match="limit of 100 objects"):
-        review(tmp_path / "spans.json")
+    for items in ([[]] * 100, [0] * 101):
+        (tmp_path / "spans.json").write_text(json.dumps({"resourceSpans": items}, indent=1))
+        with pytest.raises(InputError, match="limit of 100 objects"):
+            review(tmp_path / "spans.json")
