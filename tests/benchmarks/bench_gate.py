@@ -21,7 +21,7 @@ from langchain_core.tools import tool
 from handoff_gate import HandoffGate
 from tests.benchmarks import gate_jobs, gate_replay
 from tests.conftest import SHARED
-from tests.plugin.kit import ask, graph
+from tests.plugin.kit import ask, graph, run_async, run_sync
 
 MODEL_CALLS = 20
 
@@ -86,25 +86,33 @@ def replay_delegations():
     return is_met
 
 
+def cpu_ratio(jobs, pairs, run=run_sync, **options):
+    apps = {
+        is_gated: gate_jobs.app_for("create_agent", jobs, 200, is_gated, **options)
+        for is_gated in (True, False)
+    }
+    ratios = []
+    for number in range(-1, pairs):  # One pair warms up.
+        times = {}
+        for is_gated in (True, False)[:: 1 if number % 2 else -1]:
+            gc.collect()
+            start = time.process_time()
+            gate_jobs.play(apps[is_gated], jobs, run)
+            times[is_gated] = time.process_time() - start
+        ratios.append(times[True] / times[False])
+    return statistics.median(ratios[1:])
+
+
 def compare_jobs(rounds):
-    print("CPU time of one turn of different jobs with a checkpointer, gated over bare")
-    medians = []
-    for jobs, count in ((10, rounds), (100, max(rounds // 10, 3))):
-        apps = {
-            is_gated: gate_jobs.app_for("create_agent", jobs, 200, is_gated) for is_gated in (True, False)
-        }
-        ratios = []
-        for number in range(-1, count):  # One round warms up.
-            times = {}
-            for is_gated in (True, False)[:: 1 if number % 2 else -1]:
-                gc.collect()
-                start = time.process_time()
-                gate_jobs.play(apps[is_gated], jobs)
-                times[is_gated] = time.process_time() - start
-            ratios.append(times[True] / times[False])
-        medians.append(statistics.median(ratios[1:]))
-        print(f"  {jobs:>3} jobs: {medians[-1]:.3f}, the median of {count} alternating pairs")
-    return max(medians) <= 1.25
+    pairs = {10: rounds, 100: max(rounds // 5, 3)}
+    print("CPU time of one turn of 10 and of 100 different jobs with a checkpointer, gated over bare")
+    print(f"  (medians of {pairs[10]} and of {pairs[100]} alternating pairs)")
+    cases = {"invoke": {}, "ainvoke": {"run": run_async}, "invoke, the long way": {"accept": bool}}
+    ratios = {}
+    for name, options in cases.items():
+        ratios[name] = [cpu_ratio(jobs, count, **options) for jobs, count in pairs.items()]
+        print(f"  {name:<22}" + "".join(f"{ratio:7.3f}" for ratio in ratios[name]))
+    return max(ratios["invoke"]) <= 1.25
 
 
 def compare_checkpoints():

@@ -13,7 +13,7 @@ from langgraph.graph import START, StateGraph
 from langgraph.prebuilt import ToolNode, tools_condition
 
 from handoff_gate import GateState, HandoffGate
-from tests.plugin.kit import answers, ask, both_ways, thread
+from tests.plugin.kit import answers, both_ways, run_sync, thread
 
 # No goal is used twice, so that no cache in the gate can flatter it.
 ORDERS = count(1000)
@@ -43,9 +43,12 @@ class Clerk(BaseChatModel):
         return ChatResult(generations=[ChatGeneration(message=message)])
 
 
-def app_for(host, jobs, size, is_gated):
+def app_for(host, jobs, size, is_gated, **options):
     model, saver = Clerk(jobs=jobs), InMemorySaver()
-    tools, gates = [both_ways(lambda goal: "ok " * (size // 3), "launch")], [HandoffGate("launch")] * is_gated
+    tools, gates = (
+        [both_ways(lambda goal: "ok " * (size // 3), "launch")],
+        [HandoffGate("launch", **options)] * is_gated,
+    )
     if host != "ToolNode":
         build = create_agent if host == "create_agent" else create_deep_agent
         return build(model, tools, middleware=gates, checkpointer=saver)
@@ -57,8 +60,8 @@ def app_for(host, jobs, size, is_gated):
     return builder.compile(saver)
 
 
-def play(app, jobs):
-    result = app.invoke(ask(REQUEST), thread(uuid4().hex))
+def play(app, jobs, run=run_sync):
+    result = run(app, REQUEST, thread(uuid4().hex))
     assert len(answers(result)) == jobs
     assert {answer.status for answer in answers(result)} == {"success"}
 

@@ -88,20 +88,12 @@ def test_under_langgraph_dev_no_call_blocks_and_each_turn_pays_once(server):
 
 def test_the_gates_tests_pass_at_its_lower_bounds(tmp_path):
     declared = tomllib.loads((ROOT / "plugin" / "pyproject.toml").read_text())["project"]["dependencies"]
-    tools = ["pytest", "pytest-asyncio", "pytest-timeout", "hypothesis"]
+    tools = ["pytest", "pytest-asyncio", "pytest-timeout", "hypothesis", "uv"]
+    tools += ["langgraph-checkpoint-sqlite", "langgraph-supervisor", "langgraph-swarm"]
     programs = environment(tmp_path / "env", *(each.replace(">=", "==") for each in declared), *tools)
-    # These need no package beyond the gate's own. Each of them also runs asynchronously in the main tests.
-    names = [
-        "default_rule",
-        "doubt",
-        "duplicates",
-        "endings_and_jobs",
-        "events",
-        "pauses",
-        "private_api",
-        "turns",
-    ]
-    files = [f"tests/plugin/test_{name}.py" for name in names]
-    options = ["--quiet", "-p", "no:cacheprovider", "-m", "not full", "-k", "not async"]
+    tests = sorted((ROOT / "tests" / "plugin").glob("test_*.py"))
+    # deepagents needs a newer pydantic than the gate does.
+    files = [path for path in tests if "\nfrom deepagents" not in path.read_text()]
+    options = ["--quiet", "-p", "no:cacheprovider", "-m", "not full"]
     options += ["-p", "no:tests.support.projects"]  # That plugin needs the whole product.
     subprocess.run([programs / "python", "-m", "pytest", *options, *files], check=True, cwd=ROOT)
