@@ -49,12 +49,13 @@ _MOST_NESTING = 20
 
 _READ_VERBS = frozenset(
     "get list read show search find fetch lookup look query retrieve view describe inspect browse check "  # noqa: SIM905
-    "count load grep glob ls cat scrape crawl preview peek exists whoami "
+    "count load grep glob ls cat scrape crawl preview peek exists whoami visit calculate calculator compute "
     "login logon logout signin authenticate auth think".split()
 )
 _WRITE_VERBS = frozenset(
     "add append approve buy cancel clear create delete edit insert mark move pay publish put refund remove "  # noqa: SIM905
-    "rename replace reset save send set submit transfer update upload upsert write".split()
+    "rename replace reset save send set submit transfer update upload upsert write "
+    "assign grant invite notify register reply reserve revoke withdraw".split()
 )
 # An agent's way to answer, or to keep its own plan, changes nothing outside it.
 _OWN_BOOKKEEPING = ("final_answer", "final_result", "write_todos", "todo_write")
