@@ -165,7 +165,8 @@ def other_formats(size):
         "zip",
     ):
         cpu = []
-        for traces in (size // 110, size // 11):
+        # The small file is read ten times, so that both figures span as much of the machine's changing speed.
+        for traces, times in ((size // 110, 10), (size // 11, 1)):
             rows = [each for number in range(traces) for each in played(*jobs, trace=str(number))]
             with TemporaryDirectory() as folder:
                 path = Path(folder, "export")
@@ -175,7 +176,8 @@ def other_formats(size):
                 else:
                     path.write_text(FORMATS[name](rows))
                 assert review(path).totals["duplicate_workers"] == traces
-                cpu.append(min(repeat(partial(review, path), timer=time.process_time, number=1, repeat=2)))
+                runs = repeat(partial(review, path), timer=time.process_time, number=times, repeat=2)
+                cpu.append(min(runs) / times)
         growth[name] = cpu[1] / cpu[0]
         print(
             f"  {name}: {len(rows):,} observations in {cpu[1]:.1f} s of CPU, {growth[name]:.1f} times a tenth"

@@ -71,7 +71,8 @@ def find_calls(nodes: list[Node], generations: list[Generation]) -> list[ToolCal
 
     if unanswered := [call for call in calls if call.result is None and call.id]:
         _read_answers(nodes, unanswered)
-    _read_observations(generations)
+    if None in by_id:
+        _read_observations(generations)
     return sorted(calls, key=lambda call: call.position)
 
 

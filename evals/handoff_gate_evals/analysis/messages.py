@@ -176,7 +176,8 @@ def earlier_calls(prompt: Any) -> Iterator[tuple[Request, Answer]]:
 
 def tool_answer(output: Any) -> Answer:
     """A tool span's output is the bare result, a tool message, or a Command that holds one."""
-    output = unwrapped(output)
+    if isinstance(output, dict) and "tool_call_id" not in output:
+        output = _unwrapped(output)
     if isinstance(output, dict):
         if "tool_call_id" in output and "content" in output:
             return _answer(output)
@@ -194,7 +195,7 @@ def tool_answer(output: Any) -> Answer:
     return Answer(output, False)
 
 
-def unwrapped(output: Any) -> Any:
+def _unwrapped(output: Any) -> Any:
     """A tool's output without what OpenLLMetry, OpenInference and LangChain's serialiser put around it."""
     if isinstance(output, dict) and "output" in output and output.keys() <= {"output", "kwargs"}:
         output = decoded(output["output"])

@@ -19,21 +19,18 @@ _BATCH_BYTES = 2 * 2**20
 _MOST_PROCESSES = 4
 
 
-def helpers() -> int:
-    """How many processes may work beside this one."""
-    return min(_cores(), _MOST_PROCESSES) - 1
-
-
 def review_files(
     files: FileSource, selection: Selection, tools: ToolRoles, executor: Executor | None
 ) -> Reviewed:
+    if not executor:
+        return review_traces(files.traces(), selection, tools)
     # Each helper has a second batch waiting, so that it is not idle while this process reviews one.
-    room = 2 * helpers()
+    room = 2 * (min(_cores(), _MOST_PROCESSES) - 1)
     done = Reviewed()
     parts: deque[Future[Reviewed] | Reviewed] = deque()
     for place, batch in enumerate(_batches(files.traces())):
         # The first batch stays here: it may be the only one.
-        if executor and place and files.rows > _MANY_ROWS and sum(map(_is_running, parts)) < room:
+        if place and files.rows > _MANY_ROWS and sum(map(_is_running, parts)) < room:
             parts.append(executor.submit(review_traces, batch, selection, tools))
         else:
             parts.append(review_traces(batch, selection, tools))

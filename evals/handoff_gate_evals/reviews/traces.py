@@ -9,7 +9,7 @@ from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import asdict
-from xxhash import xxh3_64_intdigest
+from xxhash import xxh3_64_intdigest as _hash  # Unlike Python's own, it is the same in every process.
 
 from handoff_gate_evals.analysis import Analysis, Generation, Node, ToolCall, ToolRoles, analyse
 from handoff_gate_evals.analysis.analyse import WritesByCall
@@ -259,23 +259,18 @@ def _analysis_to_draw(review: TraceReview, found: Found, tools: ToolRoles, befor
 def _task_mark(call: Generation) -> int:
     """The same for every LangChain handler that recorded the call. 0 outside a LangGraph task."""
     task = graph_task(call.observation)
-    return _mark(f"{task} {call.observation.name} {call.tokens and call.tokens.total}") if task else 0
+    return (
+        _hash(f"{task} {call.observation.name} {call.tokens and call.tokens.total}".encode()) if task else 0
+    )
 
 
 def _reply_mark(call: Generation, seconds: int = 0) -> int:
     """The same for every instrumentation that recorded the call's reply, tokens and end. 0 without them."""
     seen = call.observation
     reply = call.calls[0].id if call.calls else said(seen.output)
-    return (
-        _mark(f"{reply} {call.tokens.total} {int(seen.end) + seconds}")
-        if reply and call.tokens and seen.end
-        else 0
-    )
-
-
-def _mark(text: str) -> int:
-    """A hash that is the same in every process."""
-    return xxh3_64_intdigest(text.encode(errors="replace"))
+    if not reply or not call.tokens or not seen.end:
+        return 0
+    return _hash(f"{reply} {call.tokens.total} {int(seen.end) + seconds}".encode())
 
 
 def _review(analysis: Analysis, episode: EpisodeRecord | None) -> TraceReview:

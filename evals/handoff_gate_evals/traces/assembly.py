@@ -1,6 +1,7 @@
 """The rows of one trace as a `Trace`."""
 
 from collections.abc import Reversible
+from copy import copy
 from datetime import datetime
 from functools import lru_cache
 from sys import intern
@@ -56,12 +57,13 @@ def assemble(rows: list[StoredRow]) -> Trace:
 
 def _one_for_each_id(rows: list[StoredRow]) -> Reversible[StoredRow]:
     """The fullest row of each observation, with its patches applied."""
-    by_id: dict[str, StoredRow] = {}
+    by_id = {row.id: row for row in rows if row.type and row.type != PATCH}
+    if len(by_id) == len(rows):
+        return by_id.values()
+    by_id.clear()
     again: dict[str, list[StoredRow]] = {}
     patches = []
     for row in rows:
-        if row.graph_output:
-            row.output = str(row.graph_output, "utf-8")
         if row.type == PATCH:
             patches.append(row)
         elif row.type and (other := by_id.setdefault(row.id, row)) is not row:
@@ -86,34 +88,45 @@ def _apply(patch: Row, row: Row) -> None:
 
 def _fullness(row: StoredRow) -> tuple[bool, int, int, bytes]:
     """Exports overlap, and may have caught an observation before it ended."""
-    seen = _observation(row)
+    seen = _observation(replace(row, metadata=copy(row.metadata)))
     data = msgspec.json.encode((seen, row.tool_calls, row.tool_call_names), order="deterministic")
     return seen.end is not None, len(seen.usage or ()), len(data), data
 
 
 def _observation(row: StoredRow) -> Observation:
-    # This runs for every row of an export, so the usual cases call nothing.
+    """It takes over the row's metadata. This runs for every row, so the usual cases call nothing."""
     start, end, given, answer = row.start_time, row.end_time, row.input, row.output
+    if isinstance(start, datetime):
+        start = start.timestamp() if start.tzinfo else since_epoch(start)
+    if isinstance(end, datetime):
+        end = end.timestamp() if end.tzinfo else since_epoch(end)
+    if row.graph_output and answer is None:
+        answer = str(row.graph_output, "utf-8")
+    elif type(answer) is str and not (row.type in GRAPH_TYPES and answer.startswith(("{", "["))):
+        answer = _content(answer)
+    metadata = row.metadata if isinstance(row.metadata, dict) else _decoded_metadata(row.metadata)
+    for key, value in metadata.items():
+        # The SDK encodes every value as JSON, and some exports leave it so.
+        if type(value) is str and value and (value[0] == '"' or value == "null"):
+            metadata[key] = None if value == "null" else value.strip('"')
     seen = Observation(
         id=row.id,
         parent_id=row.parent_observation_id or None,
         type=_upper(row.type),
         name=intern(row.name or ""),
-        start=since_epoch(start) if isinstance(start, datetime) else start,
-        end=since_epoch(end) if isinstance(end, datetime) else end,
-        level=_upper(row.level) if row.level else "DEFAULT",
+        start=start,
+        end=end,
+        level=_upper(row.level or "DEFAULT"),
         status_message=row.status_message or None,
         input=_content(given) if type(given) is str else given,
         output=answer,
-        metadata=_metadata(row.metadata) if row.metadata else {},
+        metadata=metadata,
     )
-    if type(answer) is str and not (row.type in GRAPH_TYPES and answer and answer[0] in "{["):
-        seen.output = _content(answer)
     if row.usage_details or row.usage or row.total_usage or row.total_tokens:
         seen.usage = _usage(row)
     if row.is_root_observation and seen.parent_id:
         seen.metadata["is_app_root"] = True
-    if "attributes" in seen.metadata:
+    if "attributes" in metadata:
         _read_attributes(seen)
     if seen.type == "GENERATION":
         _complete_generation(seen, row)
@@ -168,16 +181,11 @@ def _cost(row: Row) -> float | None:
     return cost if cost is not None and 0 <= cost < 1e12 else None
 
 
-def _metadata(given: dict[str, Any] | str) -> dict[str, Any]:
+def _decoded_metadata(text: str | None) -> dict[str, Any]:
     try:
-        kept = given.copy() if isinstance(given, dict) else msgspec.to_builtins(_METADATA.decode(given))
+        return dict(msgspec.to_builtins(_METADATA.decode(text))) if text else {}
     except (msgspec.DecodeError, RecursionError):
         return {}
-    for key, value in kept.items():
-        # The SDK encodes every value as JSON, and some exports leave it so.
-        if type(value) is str and value and (value[0] == '"' or value == "null"):
-            kept[key] = None if value == "null" else value.strip('"')
-    return kept
 
 
 def _content(text: str) -> Any:

@@ -59,12 +59,16 @@ def review(
         list[str] | None,
         typer.Option(metavar="KIND", help="Exit 1 on this kind of finding, such as duplicate_worker."),
     ] = None,
+    jobs: Annotated[
+        int,
+        typer.Option(metavar="N", min=1, help="Processes for large files. More finish sooner, at more CPU."),
+    ] = 1,
     details: DetailsFlag = False,
     html: HtmlOption = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Find duplicate workers, repeated writes and telemetry holes in traces."""
-    from handoff_gate_evals.reviews import api, sharing
+    from handoff_gate_evals.reviews import api
     from handoff_gate_evals.traces.langfuse.client import LangfuseError, keys_from_env
     from handoff_gate_harness.cli.processes import Processes
 
@@ -74,7 +78,7 @@ def review(
     if push_scores:
         keys_from_env()  # before a long read
     try:
-        with Processes(sharing.helpers()) as executor:
+        with Processes(jobs - 1) as helpers:
             result = api.review(
                 *sources or (),
                 spawn_tools=spawn_tool or (),
@@ -88,7 +92,7 @@ def review(
                 limit=limit,
                 wait=wait,
                 progress=note,
-                executor=executor,
+                executor=helpers if jobs > 1 else None,
             )
         checks = result.check(kinds)
         try:

@@ -136,8 +136,11 @@ def twice(name, **metadata):
             (name, False)
             for name in ("get_post", "bank__show_balance", "WebSearch", "mcp__send__list_drafts")
         ),
-        *((name, False) for name in ("log_in", "signIn", "final_answer", "check_stock")),
-        *((name, True) for name in ("pay", "mark_as_read", "get_or_create_user", "addToList", "check_in")),
+        *((name, False) for name in ("log_in", "signIn", "final_answer", "check_stock", "visit_webpage")),
+        *(
+            (name, True)
+            for name in ("pay", "mark_as_read", "get_or_create_user", "addToList", "check_in", "revoke_auth")
+        ),
     ],
 )
 def test_one_agent_that_repeats_a_write(reviewed, name, is_write):

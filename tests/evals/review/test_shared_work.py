@@ -8,9 +8,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
+from typer.testing import CliRunner
 
 from handoff_gate_evals import InputError, review
 from handoff_gate_evals.reviews import sharing
+from handoff_gate_harness.cli.app import app as command
 from handoff_gate_harness.cli.processes import Processes
 from tests.support.appworld import wait_until_gone
 from tests.support.command import heed_ctrl_c
@@ -59,6 +61,22 @@ def test_a_fault_is_reported_whichever_process_meets_it(export, trace):
     with Counting() as executor, pytest.raises(InputError, match=f"Trace {trace} has a parent cycle"):
         review(export([row("a", trace="1"), row("a", "a", trace=trace)]), executor=executor)
     assert executor.submitted == (trace == "2")
+
+
+@pytest.mark.parametrize(("options", "helpers"), [([], []), (["--jobs", "3"], [2, 2])])
+def test_the_command_shares_the_work_only_when_asked(export, monkeypatch, options, helpers):
+    asked = []
+
+    def submit(self, *args):
+        asked.append(self._most)
+        return pool.submit(*args)
+
+    monkeypatch.setattr(Processes, "submit", submit)
+    path = export([row("a", trace=trace) for trace in "123"])
+    with Counting() as pool:
+        ended = CliRunner().invoke(command, ["review", str(path), "--json", *options])
+
+    assert (json.loads(ended.stdout)["totals"]["traces"], asked) == (3, helpers)
 
 
 def test_a_pipe_is_shared_too():
