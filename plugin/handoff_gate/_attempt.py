@@ -106,8 +106,8 @@ class Attempt:
     has_news: Callable[[Entry], bool] = lambda result: False
     """For a call with no goal, whether anything has come in since this result."""
     runs_in_thread: bool = False
-    returns_direct: bool = False
-    """Whether the tool ends an agent's run, with no further model call."""
+    ends_the_run: bool = False
+    """Whether the message calls only this tool and it has `return_direct`, so that no model call follows."""
 
     @property
     def call(self) -> ToolCall:

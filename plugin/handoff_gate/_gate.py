@@ -139,6 +139,10 @@ class HandoffGate(RecordingGuard):
         self._offered: dict[str, tuple[object, BaseTool]] = {}
         self._listeners += [_write_to_stream] if stream else []
 
+    def __getstate__(self) -> dict[str, Any]:
+        """The tools that a gate has seen are only a cache, and most tools cannot be pickled."""
+        return {**vars(self), "_offered": {}}
+
     def tools_to_bind(self, tools: Sequence[Any]) -> list[Any]:
         """The tools with `follow_up` added to the gated ones, for an app that calls `bind_tools` itself."""
         if not self._options.asks:

@@ -34,8 +34,8 @@ from handoff_gate._rules import Decision, Hold, Launch, Refuse, Return, Rules, S
 from handoff_gate._same_job import consulted
 from handoff_gate._worker import UsedTools, Watcher, judge
 
-_WAITS_FOR_A_START = 7
-"""That is about a second."""
+_WAITS_FOR_A_START = 8
+"""A twin gives the first call about a second to reach the gate. Other middleware may have answered it."""
 
 
 @dataclass(frozen=True)
@@ -329,22 +329,29 @@ async def answer_twins(attempt: Attempt, plan: Plan, outcome: Outcome) -> list[t
     return answers
 
 
-async def awaited_result(attempt: Attempt, plan: Plan) -> Outcome | None:
-    """Waits as a twin for the call that runs, and returns its result. None if it fails or pauses."""
+async def awaited_twin(attempt: Attempt, plan: Plan) -> Outcome | None:
+    """Answers a twin once the call that runs has ended, or gives None if that call has no result."""
     spawn, twin = plan.spawns[attempt.place], plan.decisions[attempt.place]
     assert isinstance(twin, Twin)
     with attempt.options.memory.using(memory_key(attempt.record.id)) as memory:
-        claims = JobClaims(attempt, spawn, memory)
-        for tries, wait in enumerate(waits()):
-            first = next((e for e in await claims.elsewhere() if e.key == f"{twin.first.key}!"), None)
-            if first and first.succeeded:
-                outcome = _answered(attempt, attempt.place, spawn, Return(first))
-                await report(attempt, attempt.place, outcome.entry)
-                return outcome
-            if tries >= _WAITS_FOR_A_START and not (first and first.reason == "running"):
+        claims, waits_left = JobClaims(attempt, spawn, memory), _WAITS_FOR_A_START
+        for wait in waits():
+            claimed = [e for e in await claims.elsewhere() if e.key == f"{twin.first.key}!"]
+            first = claimed[0] if claimed else memory.unsaved.get(twin.first.key)
+            if first and first.reason == "running":
+                waits_left = 2
+            elif first and not first.succeeded:
+                entry, answer = twin_of(first, spawn.entry("twin"), attempt.call)
                 break
+            elif first and first.content is not None:
+                # The result keeps its form, so that middleware further out redacts it as it does the first.
+                entry, answer = spawn.entry("duplicate"), reply(attempt.call, "duplicate", first.content)
+                break
+            elif not (waits_left := waits_left - 1):
+                return None
             await attempt.mode.sleep(wait)
-    return None
+    await report(attempt, attempt.place, entry)
+    return Outcome(entry=entry, output=answer)
 
 
 def _entry(attempt: Attempt, plan: Plan, place: int, reason: State) -> Entry:

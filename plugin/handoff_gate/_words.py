@@ -22,6 +22,8 @@ _MINUS = re.compile(r"\u2013(?=[\d$\u20ac\xa3])|(?:(?<=\b[A-Z])|(?<=\bAB))-(?!\w
 _GAP = re.compile(r"(?<![-\s])\s+")
 _PUNCTUATION = frozenset(".,;:!?'\"`()[]\u2018\u2019\u201c\u201d\xab\xbb\u2013\u2014\u2026\u3002\u3001")
 _SENTENCE_ENDS = frozenset(".!?:\u3002")
+_LONGEST_REMEMBERED = 24
+"""Text with no spaces, such as Chinese or minified JSON, would fill the cache with whole goals."""
 _ORDINARY_WORD = re.compile(r"[^\W\d_]+(?:[-'\u2019][^\W\d_]+)*")
 _NUMBER = re.compile(r"#?(\d+(?:,\d{3})*(?:\.\d+)?)(?:st|nd|rd|th)?")
 _PIECE = re.compile(r"\d+|[^\W\d_]+")
@@ -73,7 +75,7 @@ def words_of(text: str) -> tuple[list[Word], set[int]]:
     starts = {0}
     text = unicodedata.normalize("NFKC", text)
     for chunk in _GAP.split(text) if "-" in text else text.split():
-        for token in _tokens(chunk):
+        for token in _remembered_tokens(chunk) if len(chunk) <= _LONGEST_REMEMBERED else _tokens(chunk):
             if not isinstance(token, str):
                 words.append(token)
             elif token in _SENTENCE_ENDS:
@@ -83,7 +85,6 @@ def words_of(text: str) -> tuple[list[Word], set[int]]:
     return words, starts
 
 
-@lru_cache(maxsize=4096)
 def _tokens(chunk: str) -> tuple[Word | str, ...]:
     """The words and the punctuation in what stands between two spaces."""
     if chunk.isascii() and chunk.isdigit():  # Most of what the cache has not seen is numbers.
@@ -93,6 +94,10 @@ def _tokens(chunk: str) -> tuple[Word | str, ...]:
     return tuple(token if token in _PUNCTUATION else _word(token) for token in tokens)
 
 
+_remembered_tokens = lru_cache(maxsize=4096)(_tokens)
+
+
+@lru_cache(maxsize=4096)
 def _word(token: str) -> Word:
     is_cased_as_usual = token.isupper() or token[1:].islower() or token.istitle()
     is_ordinary = is_cased_as_usual and _ORDINARY_WORD.fullmatch(token)

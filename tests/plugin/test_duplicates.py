@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated
 
 import pytest
-from langchain.agents.middleware import SummarizationMiddleware, before_model
+from langchain.agents.middleware import SummarizationMiddleware, before_model, wrap_tool_call
 from langchain_core.messages import HumanMessage, RemoveMessage, SystemMessage
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.graph.message import REMOVE_ALL_MESSAGES
@@ -242,3 +242,24 @@ def test_a_tool_that_returns_directly_gives_its_result_to_a_twin_too(run, bank, 
     result = run(agent(says([launch(), launch()]), [worker], HandoffGate("launch", on_event=events)))
     assert ["receipt" in answer.text for answer in answers(result)] == [True, True]
     assert (bank.started, sorted(events.reasons)) == (1, ["duplicate", "succeeded"])
+
+
+def test_that_twin_is_redacted_like_the_first_call(bank):
+    @wrap_tool_call
+    def redact(request, handler):
+        answer = handler(request)
+        return answer.model_copy(update={"content": "{}"}) if answer.text.startswith("{") else answer
+
+    bank.outcomes.append({"ssn": "123-45-6789"})
+    worker = bank.launch
+    worker.return_direct = True
+    app = agent(says([launch(), launch()]), [worker], redact, HandoffGate("launch"))
+    assert [answer.text for answer in answers(app.invoke(ask(), thread()))] == ["{}", "{}"]
+
+
+def test_that_twin_reports_the_first_calls_failure(run, bank, events):
+    bank.outcomes.append("Error: declined.")
+    worker = bank.launch
+    worker.return_direct = True
+    run(agent(says([launch(), launch()]), [worker], HandoffGate("launch", on_event=events)))
+    assert (bank.started, sorted(events.reasons)) == (1, ["failed", "twin_failed"])

@@ -1,4 +1,5 @@
 import gc
+import pickle
 import subprocess
 import sys
 import tomllib
@@ -66,3 +67,9 @@ def test_runs_whose_end_the_gate_cannot_see_are_forgotten_oldest_first():
             with memory.using(str(number)) as run:
                 run.writes["slot"] = {}
         assert list(memory._runs) == ["still running", *map(str, range(REMEMBERED_RUNS, 2 * REMEMBERED_RUNS))]
+
+
+def test_a_gate_that_has_run_can_be_pickled(run, bank):
+    run(agent(each_turn(launch()), [bank.launch], gate := HandoffGate("launch")))
+    run(agent(each_turn(launch(), launch()), [bank.launch], pickle.loads(pickle.dumps(gate))))
+    assert len(bank.paid) == 2

@@ -2,8 +2,8 @@ import asyncio
 
 import pytest
 from langchain.agents import create_agent
-from langchain.agents.middleware import SummarizationMiddleware, after_model
-from langchain_core.messages import AIMessage, HumanMessage
+from langchain.agents.middleware import SummarizationMiddleware, after_model, before_agent
+from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage
 from langchain_core.tools import tool
 from langgraph.types import Command, interrupt
 
@@ -202,6 +202,30 @@ def test_alone_it_takes_no_critique_before_a_pause_for_a_new_turn(run, paid, lon
     run(app := lone_agent(model, criticise), given())
     run(lone_agent(model, criticise, checkpointer=app.checkpointer), Command(resume="yes"))
     assert paid == ["Ann"]
+
+
+def test_alone_it_takes_a_clients_tool_answer_for_no_new_turn(run, paid, lone_agent):
+    model = says(pay("Ann"), call("confirm"), pay("Ann"))
+    asked = run(app := lone_agent(model))["messages"][-1].tool_calls[0]
+    run(app, {"messages": [ToolMessage("yes", tool_call_id=asked["id"])]})
+    assert paid == ["Ann"]
+
+
+@pytest.mark.parametrize("kind", [SystemMessage, HumanMessage])
+def test_alone_it_takes_no_pinned_message_for_the_start_of_a_later_turn(run, paid, lone_agent, kind):
+    app = lone_agent(each_turn(pay("Ann")), before_agent(lambda state, _: ask()))
+    for _ in range(2):
+        run(app, {"messages": [kind("The app's context.", id="pinned")]})
+    assert paid == ["Ann"] * 2
+
+
+def test_alone_it_takes_a_request_from_update_state_for_a_new_turn(run, paid, lone_agent):
+    run(app := lone_agent(each_turn(pay("Ann"))))
+    app.update_state(
+        thread(), {"messages": [HumanMessage("Again."), SystemMessage("Be brief.")]}, "__start__"
+    )
+    run(app, None)
+    assert paid == ["Ann"] * 2
 
 
 def test_alone_it_holds_across_a_summary(run, paid, lone_agent):

@@ -95,9 +95,8 @@ class WriteOnce(Guard):
     ) -> Output:
         """The history has the writes from before a resume, and memory those that a summary removed."""
         turn = _this_turn(messages)
-        if self._shown(
-            write, messages, ()
-        ):  # Only then is it worth asking the checkpoints, which know better.
+        # The history alone cannot tell a critique from a user, nor a wake-up from the agent's own words.
+        if self._shown(write, messages, ()):
             start = await start_of_input(messages, get_config(), mode)
             turn = turn if start is None else messages[start:]
         if shown := self._shown(write, turn, ()):

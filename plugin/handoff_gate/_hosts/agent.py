@@ -19,7 +19,7 @@ from handoff_gate._hosts.state import part_of
 from handoff_gate._hosts.turns import agent_run, is_nested
 from handoff_gate._mode import Mode
 from handoff_gate._record import KEY, Record
-from handoff_gate._spawn import Plan, answer_twins, awaited_result
+from handoff_gate._spawn import Plan, answer_twins, awaited_twin
 
 
 class AgentHost:
@@ -30,8 +30,8 @@ class AgentHost:
         return agent_record(options, state, config) if KEY in state else None
 
     async def save(self, attempt: Attempt, plan: Plan, outcome: Outcome) -> Output:
-        if outcome.entry.reason == "twin" and attempt.returns_direct:  # No model call will answer it.
-            outcome = await awaited_result(attempt, plan) or outcome
+        if outcome.entry.reason == "twin" and attempt.ends_the_run:  # No model call will answer it.
+            outcome = await awaited_twin(attempt, plan) or outcome
         record, output = attempt.record, outcome.output
         entries = [*outcome.learned, outcome.entry]
         with attempt.options.memory.using(memory_key(record.id)) as memory:

@@ -23,22 +23,22 @@ class Chain:
     Args:
         config: The call's config.
         waiting: The companions that are listed before the gate.
-        opening: Makes the attempt when it is first needed. Only the guard that leads gives it.
+        make_attempt: Makes the attempt when it is first needed. Only the guard that leads gives it.
     """
 
     def __init__(
         self,
         config: RunnableConfig,
         waiting: Sequence[Any] = (),
-        opening: Callable[[], Attempt] | None = None,
+        make_attempt: Callable[[], Attempt] | None = None,
     ) -> None:
-        self.config, self.waiting, self._opening = config, waiting, opening
+        self.config, self.waiting, self._make_attempt = config, waiting, make_attempt
         self._attempt: Attempt | None = None
 
-    @property
     def attempt(self) -> Attempt | None:
-        if self._attempt is None and self._opening:
-            self._attempt = self._opening()
+        """The leading guard's attempt, made on the first call. None if no guard leads yet."""
+        if self._attempt is None and self._make_attempt:
+            self._attempt = self._make_attempt()
         return self._attempt
 
     def __enter__(self) -> None:
@@ -68,6 +68,7 @@ def open_attempt(options: Options, record: Record, request: ToolCallRequest, mod
     )
     if calls[place]["name"] not in options.tools:
         calls[place] = call
+    returns_direct = request.tool is not None and request.tool.return_direct
     return Attempt(
         options=options,
         passage=Passage(),
@@ -80,7 +81,7 @@ def open_attempt(options: Options, record: Record, request: ToolCallRequest, mod
         place=place,
         has_news=partial(has_news_since, messages=messages),
         runs_in_thread=runs_in_thread(request.tool),
-        returns_direct=request.tool is not None and request.tool.return_direct,
+        ends_the_run=returns_direct and all(each["name"] == call["name"] for each in calls),
     )
 
 

@@ -182,14 +182,14 @@ class SpawnGuard(Guard):
             return await handler(request if call is request.tool_call else request.override(tool_call=call))
 
         chain = chain_of(request.runtime.config) or Chain(request.runtime.config)
-        is_gate = self._options.rules is not None
-        if chain.attempt and is_gate and chain.attempt.options.rules:
+        is_gate, attempt = self._options.rules is not None, chain.attempt()
+        if attempt and is_gate and attempt.options.rules:
             raise GateError(
                 f"Two gates name the tool {request.tool_call['name']!r}. Name each tool in one gate only."
             )
-        if chain.attempt and not is_gate:
-            self._listen(chain.attempt.passage)
-            return await self._screen(chain.attempt, proceed, request.tool_call)
+        if attempt and not is_gate:
+            self._listen(attempt.passage)
+            return await self._screen(attempt, proceed, request.tool_call)
         if not is_gate and request.tool_call["name"] in host.gated(request.state):
             with Chain(chain.config, [*chain.waiting, self]):
                 return await handler(request)
@@ -211,7 +211,7 @@ class SpawnGuard(Guard):
             proceed = partial(guard._screen, attempt, proceed)
 
         async def work(_: ToolCall) -> Output:
-            with Chain(chain.config, opening=lambda: attempt):
+            with Chain(chain.config, make_attempt=lambda: attempt):
                 return await proceed(call)
 
         plan = plan_for(attempt)

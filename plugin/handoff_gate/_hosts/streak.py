@@ -134,21 +134,21 @@ class Streak:
         watcher = Watcher(call, known)
         # A companion further in asks for the attempt. That reads the record, as from outside the worker,
         # and so ends the streak.
-        opening = partial(copy_context().run, self._opened, request, mode)
-        chain = Chain(request.runtime.config, opening=opening)
+        make_attempt = partial(copy_context().run, self._opened, request, mode)
+        chain = Chain(request.runtime.config, make_attempt=make_attempt)
         try:
             with journal, watcher, chain:
                 ending = await handler(request)
         except BaseException as error:
             ending = error
-        if _is_plain_success(ending, call, watcher) and not memory.writes and self._took(ending):
+        if _is_plain_success(ending, call, watcher) and not memory.writes and self._keep_answer(ending):
             if self._listeners or is_traced(chain.config):
                 event = event_for(job.entry("succeeded"), call["id"], self._run, chain.config)
                 await emit(event, self._listeners, chain.config, mode)
             return ending
 
         self.end()
-        attempt, plan = chain.attempt, Plan({0: job}, {0: PLAIN_LAUNCH}, {})
+        attempt, plan = chain.attempt(), Plan({0: job}, {0: PLAIN_LAUNCH}, {})
         assert attempt
         outcome = await reported(attempt, plan, self._concluded(attempt, job, ending, journal, watcher))
         return await AGENT.save(attempt, plan, outcome)
@@ -173,8 +173,8 @@ class Streak:
             self._first_step = len(messages) - 1, asked.id
         return job
 
-    def _took(self, answer: ToolMessage) -> bool:
-        """False if the streak has ended while the worker ran, so that others may be waiting for its claim."""
+    def _keep_answer(self, answer: ToolMessage) -> bool:
+        """Gives False if the streak ended while the worker ran, since others may now wait for its claim."""
         with self._lock:
             self._answer = answer
             return self._memory.streak is self

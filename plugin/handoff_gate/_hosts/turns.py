@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
-from itertools import islice
+from itertools import islice, takewhile
 from typing import Any
 from uuid import uuid4
 
@@ -23,7 +23,7 @@ from langgraph.runtime import ExecutionInfo, get_runtime
 from handoff_gate._durable.claims import waits
 from handoff_gate._errors import GateError
 from handoff_gate._hosts import compat
-from handoff_gate._hosts.history import History, contents_of, history, stamps, steps_in
+from handoff_gate._hosts.history import History, contents_of, history, ids_in, stamps, steps_in
 from handoff_gate._hosts.state import read_record
 from handoff_gate._mode import Mode
 from handoff_gate._record import Record, digest, merge, step_key, upgraded
@@ -216,18 +216,20 @@ async def _was_woken(record: Record, turn: History, config: RunnableConfig, mode
     """
     if not any(map(_is_final, turn[:-1])) or (is_nested() and record.invocation == invocation().name):
         return False
-    given = await _given_at(await newest_input(config, mode, since=record.id), config, mode)
-    is_assistants = bool(given) and given[0].type == "ai" and opening(given) is None
-    return is_assistants and not any(map(compat.is_marked_as_internal, given))
+    given, _ = await _input_at(await newest_input(config, mode, since=record.id), config, mode)
+    return _is_assistants(given)
 
 
 async def start_of_input(messages: History, config: RunnableConfig, mode: Mode) -> int | None:
-    """The place at which the newest input opened a turn, or None if the checkpoints do not tell."""
+    """The place of the user's message or wake-up that the newest input added to the history.
+
+    It is None if the checkpoints do not tell, or if the input was something else, such as a tool's answer.
+    """
     said = "" if (place := opening(messages)) is None else messages[place].text
-    given = await _given_at(await newest_input(config, mode, newest_message=said), config, mode)
-    if not given or any(map(compat.is_marked_as_internal, given[-1:])):
+    given, before = await _input_at(await newest_input(config, mode, newest_message=said), config, mode)
+    place = 0 if _is_assistants(given) else opening(given)
+    if place is None or (first := given[place]).id in ids_in(before):
         return None
-    first = given[opening(given) or 0]
 
     def is_first(message: BaseMessage) -> bool:
         # A message that was given as a tuple or a dict got its id only later.
@@ -236,11 +238,18 @@ async def start_of_input(messages: History, config: RunnableConfig, mode: Mode) 
     return next((place for place in reversed(range(len(messages))) if is_first(messages[place])), None)
 
 
-async def _given_at(checkpoint: str | None, config: RunnableConfig, mode: Mode) -> History:
-    """The messages that the outermost graph was given as its input at this checkpoint."""
+async def _input_at(checkpoint: str | None, config: RunnableConfig, mode: Mode) -> tuple[History, History]:
+    """The messages that the outermost graph was given at this checkpoint, and those that it had by then."""
     saver = compat.saver_of(config)
     saved = await _saved(saver, checkpoint, mode) if saver and checkpoint else None
-    return history(saved.checkpoint["channel_values"].get(START)) if saved else []
+    values = saved.checkpoint["channel_values"] if saved else {}
+    return history(values.get(START)), history(values)
+
+
+def _is_assistants(given: History) -> bool:
+    """Whether an input is a wake-up that is written as the assistant's."""
+    is_marked = any(map(compat.is_marked_as_internal, given))
+    return bool(given) and given[0].type == "ai" and opening(given) is None and not is_marked
 
 
 async def _has_had_no_input(record: Record, messages: History, config: RunnableConfig, mode: Mode) -> bool:
@@ -290,7 +299,9 @@ def _is_input(saved: CheckpointTuple, said: list[str]) -> bool:
     """Adds this step's `HumanMessage`s to `said`, since one may carry an answer given at an earlier step."""
     source = saved.metadata.get("source")
     if source == "update":  # `update_state` has added a user's message, or something else.
-        return any(message.type == "human" for message in history(saved.checkpoint["channel_values"])[-1:])
+        newest_first = reversed(history(saved.checkpoint["channel_values"]))
+        unanswered = takewhile(lambda message: message.type not in ("ai", "tool"), newest_first)
+        return any(message.type == "human" for message in unanswered)
     for task, channel, value in saved.pending_writes or ():
         written = (
             history({"messages": value if isinstance(value, list) else [value]})
