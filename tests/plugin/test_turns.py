@@ -137,6 +137,26 @@ def test_a_persons_answer_to_an_interrupt_is_a_new_turn_only_as_a_human_message(
     assert len(bank.paid) == payments
 
 
+@pytest.mark.parametrize(
+    ("answer", "message", "payments"),
+    [
+        ({"to": "Alice"}, "Now pay Alice her monthly rent.", 3),
+        ("Al", "Check that Alice was paid.", 1),
+        ("yes", "Was it paid? Answer yes or no.", 1),
+    ],
+)
+def test_an_answer_that_is_filled_into_a_template_is_a_new_turn(run, bank, answer, message, payments):
+    def between(_):
+        interrupt("Anything else?")
+        return ask(message)
+
+    planner = create_agent(on_each_input(), [bank.launch], middleware=[HandoffGate("launch")])
+    app = loop(planner, between, InMemorySaver())
+    for given in (ask(), *[Command(resume=answer)] * 2):
+        run(app, given)
+    assert len(bank.paid) == payments
+
+
 def test_a_note_that_a_graph_writes_before_a_pause_is_no_new_turn(run, bank):
     wait = both_ways(lambda: interrupt("ok?"), "wait")
     model = says(launch(), call("wait"), launch())

@@ -4,6 +4,7 @@ The history cannot tell that alone, because graphs also write `HumanMessage`s of
 settle it. No new input arrives during one `invoke`, and the checkpoints show which `invoke` was a resume.
 """
 
+import re
 import threading
 import time
 from collections import defaultdict
@@ -33,6 +34,9 @@ Turn = Callable[[Any, RunnableConfig], object]
 
 _WAITS_FOR_A_SAVE = 9
 """That is about two seconds."""
+_APPROVAL = re.compile(
+    r"y|yes|n|no|ok|okay|go|done|continue|approved?|accept(ed)?|reject(ed)?|retry|", re.IGNORECASE
+)
 
 
 async def begin_run(state: Any, config: RunnableConfig, mode: Mode, turn: Turn | None) -> Record:
@@ -302,6 +306,7 @@ def _is_input(saved: CheckpointTuple, said: list[str]) -> bool:
         newest_first = reversed(history(saved.checkpoint["channel_values"]))
         unanswered = takewhile(lambda message: message.type not in ("ai", "tool"), newest_first)
         return any(message.type == "human" for message in unanswered)
+    in_this_step = []
     for task, channel, value in saved.pending_writes or ():
         written = (
             history({"messages": value if isinstance(value, list) else [value]})
@@ -311,17 +316,33 @@ def _is_input(saved: CheckpointTuple, said: list[str]) -> bool:
         if (place := opening(written)) is not None:
             if task == compat.CALLERS_TASK:
                 return True
-            said.append(written[place].text)
-    return source == "input" or _carries_an_answer(saved, said)
+            in_this_step.append(str(written[place].text))
+    said += in_this_step
+    return source == "input" or _carries_an_answer(saved, said) or _fills_in_an_answer(saved, in_this_step)
 
 
 def _carries_an_answer(saved: CheckpointTuple, said: list[str]) -> bool:
     """A short answer such as "yes" must be most of the message, or a critique could hold it by chance."""
-    given = [value for _, channel, value in saved.pending_writes or () if channel == compat.RESUME_CHANNEL]
     return any(
         answer in text and 2 * len(answer) >= min(len(text), 20)
-        for answer in _texts_in(given)
+        for answer in _answers_at(saved)
         for text in said
+    )
+
+
+def _fills_in_an_answer(saved: CheckpointTuple, written: list[str]) -> bool:
+    """Whether the resumed step has put an answer, such as a name from a form, into a message of its own."""
+    return any(
+        not _APPROVAL.fullmatch(answer) and re.search(rf"(?<!\w){re.escape(answer)}(?!\w)", text)
+        for answer in _answers_at(saved)
+        for text in written
+    )
+
+
+def _answers_at(saved: CheckpointTuple) -> Iterator[str]:
+    """The texts with which a person resumed this step."""
+    return _texts_in(
+        [value for _, channel, value in saved.pending_writes or () if channel == compat.RESUME_CHANNEL]
     )
 
 
