@@ -15,12 +15,10 @@ import tarfile
 import time
 import zipfile
 from contextlib import suppress
-from functools import partial
 from io import BytesIO
 from pathlib import Path
 from statistics import fmean
 from tempfile import TemporaryDirectory
-from timeit import repeat
 from typing import NamedTuple
 
 import psutil
@@ -151,6 +149,12 @@ def langfuse_budget(write, rows, size, release):
     return [f"{name}: {value:.1f} > {limit:.1f}" for name, (value, limit) in limits.items() if value > limit]
 
 
+def cpu_of(path, duplicates):
+    started = time.process_time()
+    assert review(path).totals["duplicate_workers"] == duplicates
+    return time.process_time() - started
+
+
 def other_formats(size):
     """The growth in CPU from a tenth of `size` observations to all, without the cost of starting up."""
     payment = [("pay", {"to": "Alice"})]
@@ -164,23 +168,22 @@ def other_formats(size):
         "LangSmith runs",
         "zip",
     ):
-        cpu = []
-        # The small file is read ten times, so that both figures span as much of the machine's changing speed.
-        for traces, times in ((size // 110, 10), (size // 11, 1)):
-            rows = [each for number in range(traces) for each in played(*jobs, trace=str(number))]
-            with TemporaryDirectory() as folder:
-                path = Path(folder, "export")
+        with TemporaryDirectory() as folder:
+            small, large = Path(folder, "small"), Path(folder, "large")
+            for path, traces in ((small, size // 110), (large, size // 11)):
+                rows = [each for number in range(traces) for each in played(*jobs, trace=str(number))]
                 if name == "zip":
                     with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
                         archive.writestr("spans.json", FORMATS["OTLP lines"](rows))
                 else:
                     path.write_text(FORMATS[name](rows))
-                assert review(path).totals["duplicate_workers"] == traces
-                runs = repeat(partial(review, path), timer=time.process_time, number=times, repeat=2)
-                cpu.append(min(runs) / times)
-        growth[name] = cpu[1] / cpu[0]
+            # The small file is read before and after the large one, as the machine's speed may change.
+            runs = [cpu_of(small, size // 110) for _ in range(5)]
+            whole = cpu_of(large, size // 11)
+            runs += [cpu_of(small, size // 110) for _ in range(5)]
+        growth[name] = whole / fmean(runs)
         print(
-            f"  {name}: {len(rows):,} observations in {cpu[1]:.1f} s of CPU, {growth[name]:.1f} times a tenth"
+            f"  {name}: {len(rows):,} observations in {whole:.1f} s of CPU, {growth[name]:.1f} times a tenth"
         )
     return growth
 
@@ -201,7 +204,8 @@ def main(size=1_000_000):
         rows = recorder.record(App().planner(*THRICE))
     print("review")
     accuracy()
-    growths = other_formats(size // 20).items()
+    # JSON of under 4 MB on one line is parsed whole, which is quicker. Both sizes are over that.
+    growths = other_formats(size // 10).items()
     missed = [f"growth of {name}: {growth:.1f} > {GROWTH}" for name, growth in growths if growth > GROWTH]
     with TemporaryDirectory() as folder:
         if not (release := released_source(folder)):

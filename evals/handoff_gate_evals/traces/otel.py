@@ -81,9 +81,9 @@ def _type(span: Mapping[str, Any], attributes: dict[str, Any]) -> str:
 
 
 def _name(span: Mapping[str, Any], attributes: dict[str, Any]) -> str:
-    """Logfire names a span by a template, and OpenLLMetry puts a prefix before a graph's node."""
-    name = attributes.get("logfire.msg") or first(span, ("name", "operationName", "span_name"))
-    return str(name or "").removeprefix("execute_task ")
+    """Logfire may name a span by a template, and OpenLLMetry puts a prefix before a graph's node."""
+    name = str(first(span, ("name", "operationName", "span_name")) or "")
+    return str(attributes.get("logfire.msg") or name) if "{" in name else name.removeprefix("execute_task ")
 
 
 def _duration(span: Mapping[str, Any]) -> float | None:

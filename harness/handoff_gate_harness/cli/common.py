@@ -31,11 +31,11 @@ def note(message: str) -> None:
 
 
 @contextmanager
-def rare_garbage_collection() -> Iterator[None]:
+def rare_garbage_collection(objects: int = 200_000) -> Iterator[None]:
     """A large input makes millions of objects and few cycles, so looking for cycles is mostly wasted."""
     atexit.register(gc.freeze)
     usual = gc.get_threshold()
-    gc.set_threshold(200_000)
+    gc.set_threshold(objects)
     try:
         yield
     finally:
