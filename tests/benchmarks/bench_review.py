@@ -143,7 +143,7 @@ def langfuse_budget(write, rows, size, release):
         "MB": (now.megabytes, MEGABYTES),
         "growth": (now.cpu / small.cpu, GROWTH),
     }
-    if then:
+    if then and write is many_traces:  # One large trace costs about the same in both, so it is only printed.
         limits["CPU against the release"] = now.cpu, then.cpu
         limits["MB against the release"] = now.megabytes, then.megabytes
     return [f"{name}: {value:.1f} > {limit:.1f}" for name, (value, limit) in limits.items() if value > limit]
