@@ -34,9 +34,8 @@ Turn = Callable[[Any, RunnableConfig], object]
 
 _WAITS_FOR_A_SAVE = 9
 """That is about two seconds."""
-_APPROVAL = re.compile(
-    r"y|yes|n|no|ok|okay|go|done|continue|approved?|accept(ed)?|reject(ed)?|retry|", re.IGNORECASE
-)
+_APPROVAL = re.compile(r"(?i)y|yes|n|no|ok|okay|go|done|continue|retry|approved?|accept(ed)?|reject(ed)?")
+"""A critique can hold these answers by chance."""
 
 
 async def begin_run(state: Any, config: RunnableConfig, mode: Mode, turn: Turn | None) -> Record:
@@ -333,7 +332,7 @@ def _carries_an_answer(saved: CheckpointTuple, said: list[str]) -> bool:
 def _fills_in_an_answer(saved: CheckpointTuple, written: list[str]) -> bool:
     """Whether the resumed step has put an answer, such as a name from a form, into a message of its own."""
     return any(
-        not _APPROVAL.fullmatch(answer) and re.search(rf"(?<!\w){re.escape(answer)}(?!\w)", text)
+        answer and not _APPROVAL.fullmatch(answer) and re.search(rf"(?<!\w){re.escape(answer)}(?!\w)", text)
         for answer in _answers_at(saved)
         for text in written
     )
