@@ -17,7 +17,7 @@ import zipfile
 from contextlib import suppress
 from io import BytesIO
 from pathlib import Path
-from statistics import fmean
+from statistics import fmean, median
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
@@ -155,6 +155,13 @@ def cpu_of(path, duplicates):
     return time.process_time() - started
 
 
+def growth_between(small, few, large, many):
+    """The small file is read before and after the large one, as the machine's speed may change."""
+    before = [cpu_of(small, few) for _ in range(2)]
+    whole = cpu_of(large, many)
+    return whole / fmean([*before, *(cpu_of(small, few) for _ in range(2))])
+
+
 def other_formats(size):
     """The growth in CPU from a tenth of `size` observations to all, without the cost of starting up."""
     payment = [("pay", {"to": "Alice"})]
@@ -177,14 +184,9 @@ def other_formats(size):
                         archive.writestr("spans.json", FORMATS["OTLP lines"](rows))
                 else:
                     path.write_text(FORMATS[name](rows))
-            # The small file is read before and after the large one, as the machine's speed may change.
-            runs = [cpu_of(small, size // 110) for _ in range(5)]
-            whole = cpu_of(large, size // 11)
-            runs += [cpu_of(small, size // 110) for _ in range(5)]
-        growth[name] = whole / fmean(runs)
-        print(
-            f"  {name}: {len(rows):,} observations in {whole:.1f} s of CPU, {growth[name]:.1f} times a tenth"
-        )
+            rounds = [growth_between(small, size // 110, large, size // 11) for _ in range(3)]
+        growth[name] = median(rounds)
+        print(f"  {name}: {len(rows):,} observations cost {growth[name]:.1f} times a tenth (median of three)")
     return growth
 
 
