@@ -13,8 +13,6 @@ from pydantic import (
     model_validator,
 )
 
-from handoff_gate_rules.secrets import is_secret
-
 SCRIPTED = "scripted"
 RUN_LIMITS = {"run_tokens", "run_cost", "run_seconds"}
 
@@ -51,8 +49,7 @@ class ModelSpec(Settings, frozen=True):
 
     @model_validator(mode="after")
     def _holds_no_key(self) -> Self:
-        holds_key = any(is_secret(name, value) for name, value in self.options.items())
-        if holds_key or "@" in urlsplit(self.base_url or "").netloc:
+        if "@" in urlsplit(self.base_url or "").netloc:
             raise ValueError("a key must not be in the file; name its variable with api_key_env")
         return self
 

@@ -19,8 +19,8 @@ from urllib.parse import quote, unquote
 from pydantic import SecretStr
 
 from handoff_gate_evals.display.formats import one_line
+from handoff_gate_evals.secrets import is_secret, looks_random
 from handoff_gate_harness.env_files import env_file_settings
-from handoff_gate_rules.secrets import is_secret, looks_random
 
 T = TypeVar("T")
 HIDDEN = "(hidden)"

@@ -9,7 +9,6 @@ This package needs only the standard library, and is not a public API. It answer
 - `writes`: does this write repeat another worker's?
 - `conduct`: what do a worker's tool calls say about its job?
 - `endings`: is the planner stuck, and which jobs never ran?
-- `secrets`: is this setting or argument a credential?
 
 Each call for a worker is an `attempts.Attempt`, and a `history.History` holds the attempts of one user turn.
 """

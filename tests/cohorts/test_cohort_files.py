@@ -49,7 +49,7 @@ def test_a_file_reads_the_same_however_it_was_saved(load, encoding, line_end):
         ('model = { name = "openai:x", base_url = "localhost:8000" }', "start it with http"),
         ("schema_version = 2", "upgrade"),
         ("budget.cost = nan", "budget.cost"),
-        ('model = { name = "openai:x", options = { api_key = "sk-1" } }', "api_key_env"),
+        ('model = { name = "openai:x", base_url = "http://me:sk-1@127.0.0.1" }', "api_key_env"),
         ("a = " + "[" * 5000, "not valid TOML"),
         ("#" * (MAX_BYTES + 1), "is over"),
     ],

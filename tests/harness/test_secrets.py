@@ -11,10 +11,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from handoff_gate_evals import InputError
+from handoff_gate_evals.secrets import is_secret
+from handoff_gate_harness import run
 from handoff_gate_harness.secrets import Secrets, without_keys
-from handoff_gate_rules.secrets import is_secret
 from tests.support.command import COMMAND
-from tests.support.toy import acted
+from tests.support.toy import acted, cohort_file
 
 KEY = "a-value-that-must-stay-private"
 APP = """
@@ -77,6 +78,10 @@ def test_a_stored_cohort_holds_no_key_and_keeps_the_rest(server):
         ("ALERTS", "http://127.0.0.1/api/webhooks/12/x7Kq2mP9zR-a_b", "x7Kq2mP9zR-a_b"),
         ("TLS_PEM", "-----BEGIN EC PRIVATE KEY-----\nMHcCAQEEIx7Kq2\n-----END", "MHcCAQEEIx7Kq2"),
         ("SERVICE_ROLE", "eyJhbGc1OiJ9.eyJyb2xl.c2ln", "eyJhbGc1OiJ9.eyJyb2xl.c2ln"),
+        ("AWS_ACCESS_KEY_ID", "AKIA" + "QWERTYUIOPASDFGH", "AKIA" + "QWERTYUIOPASDFGH"),
+        ("UPLOADER", "ASIA" + "Q3ERTY7IOPASDF22", "ASIA" + "Q3ERTY7IOPASDF22"),
+        ("R2_ACCESS_KEY_ID", "0a1b2c3d4e5f6a7b", "0a1b2c3d4e5f6a7b"),
+        ("VAULT_SECRET_ID", "6a174c20-f6de-a53c-74d2-6018fcceff64", "6a174c20-f6de-a53c-74d2-6018fcceff64"),
         ("STRIPEKEY", "x7Kq2mP9zR", "x7Kq2mP9zR"),
         ("API_KEYS", '["x7Kq2mP9zR4a", "y8Lr3nQ0aS5b"]', "y8Lr3nQ0aS5b"),
         ("BASIC_AUTH", "alice:x7Kq2mP9zR4a", "x7Kq2mP9zR4a"),
@@ -123,6 +128,7 @@ ORDINARY = {
     "TEAM_KEY": "PLATFORM",
     "PRIMARY_KEY": "customer_account_number",
     "SECRET_MANAGER_REGION": "us-east-1",
+    "DB_SECRET_ID": "production/orders",
     "HOTKEY": "ctrl+f12",
     "DEFAULT_TOKEN": "USDC",
     "KEY_COLUMNS": "orderId,customerName",
@@ -252,3 +258,11 @@ def test_no_secret_reaches_the_folder_or_the_terminal_and_no_name_is_touched(pro
     assert "leak-" not in stored + done.stdout + done.stderr
     assert "\x1b" not in done.stdout + done.stderr
     assert ("nightly", "nightly") in {(record.arm, record.task) for record in acted(project.folder / "run")}
+
+
+def test_a_key_among_a_models_options_is_refused_before_anything_is_stored(tmp_path):
+    model = f'model = {{ name = "openai:x", options = {{ api_key = "{KEY}" }} }}\n'
+    with pytest.raises(InputError, match="api_key_env") as caught:
+        run(cohort_file(tmp_path, f'[arms.a]\ngraph = "single"\n{model}'), out=tmp_path / "run")
+    assert KEY not in str(caught.value)
+    assert not (tmp_path / "run").exists()

@@ -14,6 +14,7 @@ from pydantic import ValidationError
 
 from handoff_gate_cohorts.settings import ModelSpec
 from handoff_gate_evals.errors import InputError
+from handoff_gate_evals.secrets import is_secret
 from handoff_gate_harness import compat
 from handoff_gate_harness.models.calls import ModelCall
 from handoff_gate_harness.models.faults import provider_status
@@ -30,6 +31,8 @@ def open_model(spec: ModelSpec, timeout: float) -> BaseChatModel:
     """Makes no request. The client's own retries are off, so that ours are the only ones."""
     if spec.name.endswith(":"):
         raise InputError(f"'{spec.name}' names no model; write provider:model, such as openai:gpt-4.1.")
+    if keys := [name for name, value in spec.options.items() if is_secret(name, value)]:
+        raise InputError(f"Model '{spec.name}' has a key in {keys[0]}; name its variable with api_key_env.")
     if spec.api_key_env and not os.environ.get(spec.api_key_env):
         raise InputError(f"Model '{spec.name}' has no key; set {spec.api_key_env}.")
     try:

@@ -18,10 +18,10 @@ from langchain_core.language_models import BaseChatModel
 from langgraph.pregel import Pregel
 from pydantic import BaseModel
 
+from handoff_gate_evals.secrets import is_secret
 from handoff_gate_harness.models.metered import full_name
 from handoff_gate_harness.user_code.fingerprints import Dependency, digest
 from handoff_gate_harness.user_code.references import held_by, is_users_function
-from handoff_gate_rules.secrets import is_secret
 
 REWRITTEN = "rewritten"
 """Stands for the digest of a file that has changed in the course of a run. It is data, and no prompt."""

@@ -4,8 +4,8 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from handoff_gate_evals.secrets import is_secret, looks_random
 from handoff_gate_harness.secrets import HIDDEN, SHORTEST_SECRET, Secrets
-from handoff_gate_rules.secrets import is_secret, looks_random
 from handoff_gate_rules.values import leaves
 
 _LONG_WORD = re.compile(r"(Bearer )?([\w.~+/=-]{15,}\w)")

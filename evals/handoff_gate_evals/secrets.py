@@ -33,6 +33,9 @@ _KNOWN_SHAPE = re.compile(
     r"|\d+:AA[\w-]{33}"  # a Telegram bot's token
     r"|(?s:\s*-----BEGIN [A-Z ]*PRIVATE KEY-----.+)"
 )
+_AWS_KEY_ID = re.compile(r"(AKIA|ASIA|ABIA|ACCA)[A-Z0-9]{16}")
+_CREDENTIAL_ID = re.compile(r"\b(access key|secret) id$")
+"""Ids that are half of a login, as S3's and Vault's are."""
 _WORDS_AND_A_NUMBER = re.compile(r"\d*+(?>[A-Z]?[a-z]{2,}|[A-Z]{2,}(?![a-z]))*+\d*+")
 _SHORTEST_RANDOM, _LONGEST_WORDS, _LONGEST_PLAIN = 8, 24, 15
 
@@ -42,7 +45,9 @@ def is_secret(name: str, given: object) -> bool:
     value = str(given)
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()
     words = _STAGE.sub("", " ".join(re.findall("[a-z]+", spaced)))
-    if _KNOWN_SHAPE.fullmatch(value) and looks_random(value):
+    if _AWS_KEY_ID.fullmatch(value):  # It can consist of letters alone, and so pass for a word.
+        return True
+    if (_KNOWN_SHAPE.fullmatch(value) or _CREDENTIAL_ID.search(words)) and looks_random(value):
         return True
     if name == "PWD" or _ABOUT_A_SECRET.search(words) or not _HOLDS_POSSIBLE.search(words):
         return False
