@@ -22,6 +22,7 @@ from handoff_gate_harness.episodes.fixed_tools import FixedTools
 from handoff_gate_harness.episodes.memory import Memory
 from handoff_gate_harness.episodes.pauses import TURN_IS_OVER, Answer, input_to_go_on, rejected_in
 from handoff_gate_harness.episodes.served import ServedGraph, server_fault
+from handoff_gate_harness.episodes.sync_apps import invoke_in_thread, is_sync_only
 from handoff_gate_harness.errors import EpisodeStopped, InfrastructureError
 from handoff_gate_harness.models.blame import crash
 from handoff_gate_harness.models.meter import budget_spent
@@ -113,11 +114,13 @@ class Conversation:
         """Runs the graph, and again after each pause that is answered."""
         meter = self._kit.meter
         most_runs = max(FEWEST_RUNS_ALLOWED, 2 * meter.budget.model_calls)
+        needs_thread = self._agent.is_users_code and is_sync_only(graph)
+        invoke = partial(invoke_in_thread, graph) if needs_thread else graph.ainvoke
         while given is not TURN_IS_OVER:
             self._runs += 1
             if self._runs > most_runs:
                 raise EpisodeStopped("budget", f"The episode took over {most_runs} turns and approvals.")
-            state = await graph.ainvoke(given, config, **options)
+            state = await invoke(given, config, **options)
             if meter.halt:
                 return
             self.state = state

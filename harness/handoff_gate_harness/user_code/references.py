@@ -29,7 +29,7 @@ def held_by(*code: object) -> Iterator[Any]:
         if id(value := waiting.pop()) not in seen:
             seen[id(value)] = value
             yield value
-            waiting += [*bound_values(value), *_parts_of_graph(value)]
+            waiting += [*bound_values(value), *parts_of_graph(value)]
             if isinstance(value, FunctionType) and is_users_function(value):
                 names = names_in(value.__code__)
                 used = [value.__globals__[name] for name in names if name in value.__globals__]
@@ -74,7 +74,8 @@ def _can_change(value: object) -> bool:
     return not (callable(value) or isinstance(value, int | float | Pattern | ModuleType | Runnable | None))
 
 
-def _parts_of_graph(value: object) -> list[Any]:
+def parts_of_graph(value: object) -> list[Any]:
+    """The nodes, tools, steps or functions that a runnable is made of."""
     if isinstance(value, Pregel):
         return [node.bound for node in value.nodes.values()]
     if isinstance(value, ToolNode):
