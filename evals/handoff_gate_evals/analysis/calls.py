@@ -105,7 +105,8 @@ def _is_recorded_again(node: Node, name: str, with_same_id: Node | None) -> bool
     return snake_case(_tool_name(above.observation)) == snake_case(name)
 
 
-def _span_args(span: Observation) -> Any:
+def span_arguments(span: Observation) -> Any:
+    """What a tool was given, without what a tracer has put around it."""
     args = decoded(span.input)
     if is_handoff_span(span):  # Its input is the name of the agent that hands off.
         return {}
@@ -135,7 +136,7 @@ def _request_for(span: Node, identity: str | None, candidates: list[ToolCall]) -
         for place in range(max(0, stop - _LOOK_BACK), stop)
         if not candidates[place].span and (not identity or candidates[place].id in (identity, None))
     )
-    args = _span_args(span.observation)
+    args = span_arguments(span.observation)
     best = max(waiting, key=lambda at: (candidates[at].position, candidates[at].args == args), default=None)
     return None if best is None else candidates.pop(best)
 
@@ -144,7 +145,7 @@ def _attach(call: ToolCall, node: Node) -> ToolCall:
     span = node.observation
     call.node = call.span = node
     call.id = call.id or _span_call_id(span)
-    call.args = _span_args(span) if call.args is None else call.args
+    call.args = span_arguments(span) if call.args is None else call.args
     answer = messages.tool_answer(decoded(span.output))
     call.result, call.is_error = answer.content, answer.is_error
     if span.level == "ERROR":

@@ -32,6 +32,8 @@ def next_step(run: Comparison, before_after: Json | None) -> NextStep:
     compared = [each for each in (*run.fix_effects, *run.contrasts, *changes) if not each["crashed"]]
     if obstacle := _obstacle(run, compared):
         return NextStep(obstacle)
+    if run.source.is_test:
+        return NextStep(_after_a_test(run))
     if run.episodes["scripted"].any():
         return _with_a_real_model(run, compared)
     if worse := [each["after"] for each in changes if each["winner"] == BEFORE]:
@@ -56,12 +58,22 @@ def _obstacle(run: Comparison, compared: list[Json]) -> str:
         return f"Finish the run: give the same command, with --out {shlex.quote(str(run.source.path))}."
     if crashed := [arm for arm in run.source.arms if always_crashes(run.by_arm[arm])]:
         return f"Mend {crashed[0]}, and run again."
+    if run.source.is_test:
+        return ""
     if not compared:
         return "Add a second arm, or name an earlier result before this one, to have something to compare."
     if any(each["success"]["pairs"] for each in compared):
         return ""
     is_undecided = any(arm["undecided"] for arm in run.arms.values())
     return HOW_TO_SETTLE if is_undecided else "Get a verdict for both arms on the same tasks."
+
+
+def _after_a_test(run: Comparison) -> str:
+    """Among several arms, the baseline is the app before its fix, and may fail."""
+    fixed = [contrast["arm"] for contrast in run.contrasts] or run.source.arms
+    if failing := [arm for arm in fixed if run.arms[arm]["strict_passes"] != run.arms[arm]["episodes"]]:
+        return f"Mend {listed(failing)}, and run again. The review of each case's trace suggests a fix."
+    return "Run these cases in CI, so that no incident comes back."
 
 
 def _with_a_real_model(run: Comparison, compared: list[Json]) -> NextStep:

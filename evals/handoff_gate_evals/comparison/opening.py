@@ -34,6 +34,8 @@ def headline(run: Comparison, before_after: Json | None, lead: Json | None) -> l
         result, *rest = _result(run)
     elif changes:
         result, rest = "" if moved else "No change in success is shown.", []
+    elif run.source.is_test:
+        result, rest = "Every case must pass.", []
     else:
         result, rest = "Nothing to compare.", ["A comparison takes two arms."]
     if not lead:

@@ -41,6 +41,8 @@ class Source:
     """Episodes that were planned and have no record."""
     study_records: list[EpisodeRecord] | None = None
     """All the records of a delegation study. No other run's are kept."""
+    is_test: bool = False
+    """Whether every task must pass, so that one arm needs no other."""
     is_scorecard: bool = False
     header: Sequence[str] = ()
     """A scorecard's own column names."""
@@ -187,6 +189,7 @@ def _run(folder: Path) -> Source:
         notes=notes,
         unfinished=unfinished,
         study_records=kept,
+        is_test=manifest.is_test,
     )
 
 

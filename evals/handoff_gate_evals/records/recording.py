@@ -95,6 +95,8 @@ class Recording(_Part):
     read_tools: list[str] = []
     write_tools: list[str] = []
     """What the review knew of the tools. A live run is judged with the same."""
+    rewritten_arguments: dict[str, list[str]] = {}
+    """For each tool, the arguments that the app had changed by the time that a write of it was made."""
 
 
 def read_recording(stored: Any, where: str) -> Recording:

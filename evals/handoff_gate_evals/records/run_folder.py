@@ -30,6 +30,8 @@ class Manifest(BaseModel):
     """The arm whose fixes `--ablate` took apart. Each record's `fixes` says which it had."""
     planned_episodes: int | None = None
     scripted: bool
+    is_test: bool = False
+    """Whether every task must pass, as the cases from a review must."""
     cohort: dict[str, Any]
     """The resolved cohort, without keys."""
     versions: dict[str, str]

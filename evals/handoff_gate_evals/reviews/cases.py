@@ -6,6 +6,7 @@ from itertools import chain
 from typing import Any
 
 from handoff_gate_evals.analysis import Analysis, Generation, Node, Spawn, ToolCall, ToolRoles, messages
+from handoff_gate_evals.analysis.calls import span_arguments
 from handoff_gate_evals.analysis.gate_play import is_outside_langchain
 from handoff_gate_evals.analysis.parts import is_masked
 from handoff_gate_evals.analysis.spawns import is_spawn_tool
@@ -44,6 +45,7 @@ def case_of(analysis: Analysis) -> dict[str, Any]:
         spawn_tools=sorted({spawn.call.name for spawn in analysis.spawns}),
         read_tools=sorted(analysis.tools.reads),
         write_tools=sorted(analysis.tools.writes),
+        rewritten_arguments=_rewritten_arguments(analysis.calls),
     )
     stored = {"schema_version": recording.schema_version} | recording.model_dump(exclude_defaults=True)
     return {"input": _input(analysis), COLUMN: stored}
@@ -114,10 +116,20 @@ def _runs(spawn: Spawn, tools: ToolRoles) -> bool:
     name = spawn.call.name
     if not spawn.call.span or spawn.call.is_handoff or is_spawn_tool(name, tools.spawns):
         return True
-    # A `send_email` whose agent only drafts the text does the sending in its own code.
-    only_drafts = all(call.kind == "read" for call in spawn.calls)
+    # A `send_email` whose agent made no write does the sending in its own code.
     is_write = kind_of_tool(name, reads=tools.reads, writes=tools.writes) == "write"
-    return not (is_write and (only_drafts or name in tools.writes))
+    return not is_write or (bool(spawn.writes) and name not in tools.writes)
+
+
+def _rewritten_arguments(calls: list[ToolCall]) -> dict[str, list[str]]:
+    """Middleware may stamp or convert an argument, so playback cannot expect the model's value for it."""
+    names: dict[str, set[str]] = defaultdict(set)
+    for call in calls:
+        if call.kind == "write" and call.span and isinstance(call.args, dict):
+            sent = span_arguments(call.span.observation)
+            sent = sent if isinstance(sent, dict) else {}
+            names[call.name].update(name for name in call.args if sent.get(name, ...) != call.args[name])
+    return {tool: sorted(changed) for tool, changed in names.items() if changed}
 
 
 def _callers(spawn: Spawn | None) -> Iterator[Spawn]:

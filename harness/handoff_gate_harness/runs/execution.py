@@ -363,6 +363,7 @@ def _manifest(
         ablation_of=plan.ablation_of,
         planned_episodes=plan.count(suite, tasks),
         scripted=any(spec.scripted for spec in plan.models),
+        is_test=suite.is_test,
         cohort=settings,
         versions={"python": python_version(), **{name: version(name) for name in _PACKAGES}},
         notes=[*suite.notes, *plan.notes],

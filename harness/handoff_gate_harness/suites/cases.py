@@ -20,6 +20,7 @@ from handoff_gate_harness.suites.protocol import (
     CallMade,
     CannotTell,
     Environment,
+    FixedTurns,
     Suite,
     Task,
     Verdict,
@@ -155,19 +156,12 @@ def _digest(text: str) -> str:
     return sha256(text.encode(errors="replace")).hexdigest()[:12]
 
 
-class _CaseEnvironment(Environment):
+class _CaseEnvironment(FixedTurns):
     def __init__(self, case: Case) -> None:
-        self.instruction, *self._later_turns = case.turns
+        super().__init__(case.turns)
         self.tools, self.graph_input, self.graph_config = case.tools, case.input, case.config
         self._case = case
         self._judge_needs = asked_for(case.judge, ("tool_calls", "state", "model")) if case.judge else []
-
-    @property
-    def tools_may_change(self) -> bool:
-        return False
-
-    async def reply(self, answer: str) -> str | None:
-        return self._later_turns.pop(0) if self._later_turns else None
 
     def rules_out_a_pass(self, stop_reason: str | None) -> bool:
         """A case such as "do not refund" is not met by crashing, nor a conversation by half of it.

@@ -165,6 +165,20 @@ class Environment(ABC):
         return stop_reason == WAITING_FOR_HUMAN
 
 
+class FixedTurns(Environment):
+    """An environment whose user says the same things in the same order, whatever the agent answers."""
+
+    def __init__(self, turns: Sequence[str]) -> None:
+        self.instruction, *self._later_turns = turns
+
+    @property
+    def tools_may_change(self) -> bool:
+        return False
+
+    async def reply(self, answer: str) -> str | None:
+        return self._later_turns.pop(0) if self._later_turns else None
+
+
 class Suite(ABC):
     """A source of tasks, each with a world of its own. Write one where side effects decide the verdict.
 

@@ -6,7 +6,7 @@ from typing import Literal
 
 import pytest
 from langchain.agents import create_agent
-from langchain.agents.middleware import before_agent
+from langchain.agents.middleware import before_agent, wrap_model_call, wrap_tool_call
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 from langchain_core.tools import BaseTool, tool
 from langchain_openai import ChatOpenAI
@@ -20,6 +20,7 @@ from pydantic import BaseModel
 
 from handoff_gate import HandoffGate, WorkerCap, WriteOnce
 from handoff_gate_evals import InputError
+from handoff_gate_harness import compare
 from tests.support.langfuse_apps import App, spawn
 from tests.support.openai_server import Reply
 from tests.support.paying_apps import ALICE, BOB, responder
@@ -345,14 +346,22 @@ def test_a_worker_outside_langchain_is_answered_for_with_its_writes(app, recorde
     assert len(app.payments) == 2
 
 
+@pytest.mark.parametrize("steps", [[], [[("browse", {"page": "news"})]]])
 @pytest.mark.parametrize(("name", "named"), [("send_email", []), ("outreach", ["outreach"])])
-def test_a_write_that_has_an_agent_draft_its_text_is_not_sent(app, cases_of, play, name, named):
+def test_a_write_that_has_an_agent_draft_its_text_is_not_sent(app, cases_of, play, name, named, steps):
     sent = []
+
+    @tool
+    def browse(page: str) -> str:
+        """Open a page."""
+        return "No news."
+
+    drafter = create_agent(app.model("worker", steps, 100), [browse])
 
     @tool(name)
     def send(to: str) -> str:
         """Write to someone."""
-        app.worker(idle=True).invoke({"messages": [("user", f"Draft a letter to {to}")]})
+        drafter.invoke({"messages": [("user", f"Draft a letter to {to}")]})
         sent.append(to)
         return "sent"
 
@@ -425,3 +434,113 @@ def test_writes_that_differ_only_in_a_secret_stay_different(app, cases_of, play,
 
     assert (len(records["before"].failed_tests), outcome(records["after"])) == (1, ([], {}))
     assert [card for card in (first, second) if str(card) in cases.read_text()] == []
+
+
+def launcher_that_also(app, act):
+    """A spawn tool that calls `act` with a tool that sends receipts, once its worker has paid."""
+    worker = app.worker()
+
+    @tool
+    def send_receipt(to: str) -> str:
+        """Send a receipt."""
+        app.payments.append("receipt")
+        return "sent"
+
+    @tool("create_agent")
+    def launch(goal: str) -> str:
+        """Launch a worker."""
+        worker.invoke({"messages": [("user", goal)]})
+        act(send_receipt)
+        return "Paid."
+
+    return launch
+
+
+def test_a_tool_that_a_spawn_tool_invokes_is_answered_or_refused(app, cases_of, play):
+    answers = []
+
+    def planner(to, *middleware):
+        launch = launcher_that_also(app, lambda send: answers.append(send.invoke({"to": to})))
+        return create_agent(app.planner_model(*TWICE), [launch], middleware=middleware)
+
+    cases, gate = cases_of(planner("Alice")), HandoffGate("create_agent")
+    app.payments.clear(), answers.clear()
+    records = play(cases, before=planner("Alice"), after=planner("Alice", gate), other=planner("Bob", gate))
+
+    assert 'send_receipt({"to":"Alice"}) was made 2 times' in records["before"].failed_tests
+    assert outcome(records["after"]) == ([], {})
+    assert "send_receipt was called in a way that the trace does not have" in records["other"].failed_tests
+    assert (app.payments, answers) == ([], ["sent"] * 3)
+
+
+def test_a_tool_that_is_invoked_after_the_run_is_refused(app, cases_of, play):
+    cases, has_ended, jobs = cases_of(app.planner(*TWICE)), threading.Event(), []
+    app.payments.clear()
+    with ThreadPoolExecutor(2) as pool:
+
+        def send_later(send):
+            jobs.append(pool.submit(lambda: has_ended.wait(60) and send.invoke({"to": "Alice"})))
+
+        play(cases, app=create_agent(app.planner_model(), [launcher_that_also(app, send_later)]))
+        has_ended.set()
+
+    assert [str(job.exception()) for job in jobs] == ["The episode has ended, so this call was not made."] * 2
+    assert app.payments == []
+
+
+def test_the_dry_run_names_the_tools_whose_code_runs(app, cases_of, tmp_path):
+    cases = cases_of(app.planner(*TWICE))
+    said = str(compare({"app": app.planner()}, cases, out=tmp_path / "run", dry_run=True).preview)
+
+    assert "Code outside LangChain's tools does run" in said
+    assert "These tools really run: create_agent." in said
+    assert "any write in their own code is really made" in said
+
+
+@pytest.mark.parametrize("hook", [wrap_model_call, wrap_tool_call])
+def test_an_app_whose_middleware_has_only_sync_hooks(app, cases_of, play, hook):
+    def planner(*gate):
+        return app.planner(*TWICE, middleware=[hook(lambda request, handler: handler(request)), *gate])
+
+    records = play(cases_of(planner()), before=planner(), after=planner(HandoffGate("create_agent")))
+
+    assert (records["before"].failed_tests[0], outcome(records["after"])) == (PAID_TWICE, ([], {}))
+    assert len(app.payments) == 2
+
+
+def test_middleware_that_rewrites_a_write_is_noticed(app, cases_of, play):
+    stamps = iter(range(100))
+
+    @tool
+    def pay(to: str, memo: str, key: int = 0) -> str:
+        """Pay someone."""
+        return "paid"
+
+    def agent(*first, **changes):
+        @wrap_tool_call
+        def stamp(request, handler):
+            args = request.tool_call["args"] | {"memo": f"Rent {next(stamps)}"} | changes
+            return handler(request.override(tool_call=request.tool_call | {"args": args}))
+
+        model = app.planner_model(*[[("pay", {"to": "Alice", "memo": "Rent"})]] * 2)
+        return create_agent(model, [pay], middleware=[*first, stamp])
+
+    cases, once = cases_of(agent()), WriteOnce("pay")
+    records = play(cases, same=agent(once), keyed=agent(once, key=7), diverted=agent(once, to="Eve"))
+
+    assert outcome(records["same"]) == outcome(records["keyed"]) == ([], {})
+    assert records["diverted"].failed_tests[:2] == [
+        'pay({"to":"Alice","memo":"Rent"}) was never made',
+        "pay was called in a way that the trace does not have",
+    ]
+
+
+def test_the_next_step_is_to_mend_the_app_or_to_keep_the_test(app, cases_of, tmp_path):
+    cases, gated = cases_of(app.planner(*TWICE)), app.planner(middleware=[HandoffGate("create_agent")])
+
+    def next_step(**arms):
+        return compare(arms, cases, out=tmp_path / "-".join(arms)).report.summary["next_step"]["text"]
+
+    assert next_step(app=app.planner()).startswith("Mend app, and run again.")
+    assert next_step(fixed=gated) == next_step(before=app.planner(), after=gated)
+    assert next_step(fixed=gated).startswith("Run these cases in CI")

@@ -65,6 +65,7 @@ class Script:
         self.unrecorded_tools: list[str] = []
         self._calls = {call.id: call for call in recording.agent.all_calls()}
         self._worker_nodes = {agent.node for agent in recording.agent.team() if agent.node}
+        self._rewritten = recording.rewritten_arguments
         self._askers: dict[str, Actor] = {}
         self._lock = RLock()
         self.first_scene = PlaybackScene.of(recording.agent)
@@ -106,10 +107,12 @@ class Script:
         with self._lock:
             known = self._calls.get(call_id or "")
             known = known if known and known.name == name else None
+            if known and known.write is not None and not self._is_as_recorded(known, args):
+                return None  # Middleware has made another write of it.
             asker = known and self._askers.get(known.id)
             for actor in [asker] if asker else [*reversed(scene.briefed), self._actor(scene, task, None)]:
                 fitting = [c for c in actor.open_calls if c is known] or [
-                    c for c in actor.open_calls if c.name == name and _has_arguments(args, c.args)
+                    c for c in actor.open_calls if c.name == name and self._is_as_recorded(c, args)
                 ]
                 if fitting:
                     actor.open_calls = [call for call in actor.open_calls if call is not fitting[0]]
@@ -141,6 +144,15 @@ class Script:
             actor.has_ended = True
             self.unrecorded.append(f"{_name(actor)} made a call of {name}")
             self.unrecorded_tools += [] if call else [name]
+
+    def _is_as_recorded(self, call: RecordedCall, args: Any) -> bool:
+        """Code may add arguments, such as the graph's state, and change those that it changed before."""
+        if not isinstance(call.args, Mapping):
+            return bool(args == call.args)
+        if not isinstance(args, Mapping):
+            return [args] == list(call.args.values())
+        kept = call.args.keys() - self._rewritten.get(call.name, ())
+        return all(name in args and args[name] == call.args[name] for name in kept)
 
     def _actor(self, scene: PlaybackScene, task: str, opening: str | None) -> Actor:
         for actor in (*scene.due, *reversed(scene.briefed)):
@@ -191,15 +203,6 @@ def _next_reply(actor: Actor, nodes: list[str], offered: Collection[str]) -> int
 
 def _spelt(nodes: list[str]) -> list[str]:
     return [_RENAMED.get(node, node) for node in nodes]
-
-
-def _has_arguments(given: Any, recorded: Any) -> bool:
-    """Code may add arguments to those that were recorded, such as the graph's state."""
-    if not isinstance(recorded, Mapping):
-        return bool(given == recorded)
-    if not isinstance(given, Mapping):
-        return [given] == list(recorded.values())
-    return all(name in given and given[name] == value for name, value in recorded.items())
 
 
 def _name(actor: Actor) -> str:

@@ -17,6 +17,7 @@ from handoff_gate_evals.errors import InputError
 from handoff_gate_evals.records.recording import RecordedAnswer, RecordedCall, RecordedReply
 from handoff_gate_evals.traces.json_text import as_text
 from handoff_gate_harness import compat
+from handoff_gate_harness.late_calls import refusing_late_calls
 from handoff_gate_harness.models.calls import ModelCall, Send
 from handoff_gate_harness.models.metered import tool_names
 from handoff_gate_harness.models.own import NO_REQUESTS
@@ -40,7 +41,7 @@ _playing: list[Script] = []
 @contextmanager
 def playing(script: Script) -> Iterator[None]:
     """Within the block, and in the tasks and pools that it starts, tools are answered from the script."""
-    with compat.patching(), _in_scene(script, script.first_scene):
+    with compat.patching(), refusing_late_calls(), _in_scene(script, script.first_scene):
         compat.divert_tools(_run_tool)
         compat.check_model_calls(_require_a_script)
         compat.check_remote_graphs(_refuse_remote_graph)

@@ -1,7 +1,7 @@
 """The suite of a file that `review --cases` wrote."""
 
 import os
-from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager, nullcontext
 from dataclasses import dataclass
 from hashlib import sha256
@@ -12,7 +12,7 @@ from langchain_core.language_models import BaseChatModel
 
 from handoff_gate_cohorts.cohort import Cohort
 from handoff_gate_cohorts.settings import Budget
-from handoff_gate_evals.display.formats import listed
+from handoff_gate_evals.display.formats import listed, one_line
 from handoff_gate_evals.errors import InputError
 from handoff_gate_evals.records.recording import COLUMN, Recording, read_recording
 from handoff_gate_graphs.scripted import ScriptedModel
@@ -25,11 +25,12 @@ from handoff_gate_harness.suites.playback.verdicts import (
     faults_in_playback,
     jobs_left_out,
 )
-from handoff_gate_harness.suites.protocol import Environment, Suite, Task, Verdict
+from handoff_gate_harness.suites.protocol import Environment, FixedTurns, Suite, Task, Verdict
 
 PLAYED_BACK = (
     "The models' replies and the tools' results are played back from traces, with their tokens, and nothing "
-    "is paid. Only tools that launch a worker or hand off run. Code outside LangChain's tools does run."
+    "is paid. Code outside LangChain's tools does run, such as nodes and middleware, and so does the code of "
+    "a tool that launches a worker or hands off."
 )
 _KEYS = ("OPENAI", "AZURE_OPENAI", "ANTHROPIC", "GOOGLE", "GROQ", "MISTRAL", "DEEPSEEK", "XAI", "OPENROUTER")
 """The providers whose clients cannot be made without a key in the environment."""
@@ -65,7 +66,8 @@ class RecordedSuite(Suite):
         calls = (sum(len(each.replies) for each in c.recording.agent.team()) for c in self._cases.values())
         self.usual_budget = {"model_calls": max(Budget().model_calls, 2 * max(calls))}
         if not is_live:
-            self.isolated, self.playback_note, self.model_steps = True, PLAYED_BACK, [recorded_reply]
+            self.isolated, self.model_steps = True, [recorded_reply]
+            self.playback_note = _what_runs(case.recording for case in self._cases.values())
             self.notes = [PLAYED_BACK, *self.notes]
             # An app makes its model as it is imported. No request will be sent with this key.
             for name in filter(None, [*(f"{each}_API_KEY" for each in _KEYS), cohort.model.api_key_env]):
@@ -100,6 +102,17 @@ class RecordedSuite(Suite):
             yield _RecordedEnvironment(case, script, self._note)
 
 
+def _what_runs(recordings: Iterable[Recording]) -> str:
+    """The dry run's warning, with the names of the tools whose code is really run."""
+    names = sorted({call.name for each in recordings for call in each.agent.all_calls() if call.runs})
+    if not names:
+        return PLAYED_BACK
+    return (
+        f"{PLAYED_BACK}\nThese tools really run: {one_line(listed(names, 50), 2000)}. A LangChain tool that "
+        "they invoke is answered from the recording, but any write in their own code is really made."
+    )
+
+
 def _never_asked(scene: object) -> NoReturn:
     raise InputError("A model was called outside an episode, where playback has no reply for it.")
 
@@ -121,18 +134,11 @@ def _version(row: CaseRow) -> str:
     ).hexdigest()[:12]
 
 
-class _RecordedEnvironment(Environment):
+class _RecordedEnvironment(FixedTurns):
     def __init__(self, case: RecordedCase, script: Script | None, note: Callable[[str], None]) -> None:
-        self.instruction, *self._later_turns = case.turns
+        super().__init__(case.turns)
         self.graph_input, self.graph_config = case.fields, case.row.config
         self._case, self._script, self._note = case, script, note
-
-    @property
-    def tools_may_change(self) -> bool:
-        return False
-
-    async def reply(self, answer: str) -> str | None:
-        return self._later_turns.pop(0) if self._later_turns else None
 
     def rules_out_a_pass(self, stop_reason: str | None) -> bool:
         return stop_reason != "finished"
