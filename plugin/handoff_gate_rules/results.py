@@ -42,6 +42,14 @@ _ENDINGS_BY_TEXT: Mapping[Ending, re.Pattern[str]] = {
         r"(\w+ing|in|on|at|from|with|while|when)\b(?![^:.\n]*\b(is|are|was|were|has|have|fixed)\b)"
     ),
 }
+# A tool that passes on a service's answer has more ways to say no. They are no proof that nothing was
+# written, since "Failed to send the receipt" may follow a payment.
+_REFUSAL = re.compile(
+    r"(failed|unable) to |(could ?n[o']t|can ?not|can't) |[\w.]+(error|exception): |.{0,200}already exists",
+    re.IGNORECASE,
+)
+_HTTP_STATUS_NAMES = ("status", "status_code", "statusCode")
+_HTTP_ERROR = re.compile(r"[45]\d\d")
 _TIMED_OUT = re.compile(r"time[ds]?[ _-]?out|deadline exceeded", re.IGNORECASE)
 _FENCE = re.compile(r"```(?:json)?\s*(\{.*\})\s*```", re.DOTALL | re.IGNORECASE)
 # LangChain turns a result that is not JSON into text with `str`: a dict that holds a date, say, or a model.
@@ -79,6 +87,21 @@ def ending_of_fields(result: Mapping[str, Any]) -> Ending:
     )
     has_failed = has_error or "false" in (spelt.get("success"), spelt.get("ok"))
     return "failed" if has_failed and not is_failure(ending) else ending
+
+
+def status_of_answer(
+    answer: str | Mapping[str, Any], *, is_error: bool = False
+) -> Literal["done", "unknown", "failed"]:
+    """Whether a tool has written, by its answer. Unlike a worker, it may well write and say nothing."""
+    text = answer.strip() if isinstance(answer, str) else ""
+    fields = _fields(text) if isinstance(answer, str) else answer
+    ending = ending_of(text, is_error=is_error) if text else ending_of_fields(fields)
+    if ending == "cut_short":
+        return "unknown"
+    if is_error or is_failure(ending):
+        return "failed"
+    has_http_error = any(_HTTP_ERROR.fullmatch(str(fields.get(name))) for name in _HTTP_STATUS_NAMES)
+    return "unknown" if has_http_error or _REFUSAL.match(text) else "done"
 
 
 def mentions_a_timeout(failure: str) -> bool:

@@ -41,6 +41,13 @@ _DATABASES = word_set("db database mysql postgres postgresql sqlite")
 # An agent's way to answer, or to keep its own plan, changes nothing outside it.
 _BOOKKEEPING = word_set("final_answer final_result write_todos todo_write")
 _NAME_PART = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
+# Each starts like a write. A tool that is named after an HTTP route posts its search, and a second call of
+# the others finds the thing already there.
+_PHRASES = {
+    "search": re.compile(r"\bpost( \w+)* (query|search)$"),
+    "upsert": re.compile(r"\b(create|add|insert) or (update|replace)\b|\bupdate or (create|add|insert)\b"),
+    "mkdir": re.compile(r"\bcreate dir(ectory|ectories)?$"),
+}
 _PARTICLE = re.compile(r"\b(log|sign|check) (in|on|out)\b")
 
 
@@ -72,6 +79,8 @@ def _kind_by_name(name: str) -> ToolKind:
         return "read"
     if words in ("add", "send keys"):  # One is arithmetic, and the other types into a browser.
         return "unknown"
+    for verb, phrase in _PHRASES.items():
+        words = phrase.sub(verb, words)
     first, *later = (clause.split() for clause in re.split(r" (?:and|or) ", words))
     kinds = [_kind_of_clause(first) or "unknown", *(_kind_of_later(first, clause) for clause in later)]
     by_danger: tuple[ToolKind, ...] = ("write", "unknown", "change", "read")

@@ -3,7 +3,7 @@
 from msgspec import Struct, field
 
 from handoff_gate_evals.analysis import messages
-from handoff_gate_evals.analysis.actions import can_compare_writes, find_actions, find_own_repeats
+from handoff_gate_evals.analysis.actions import can_compare_writes, find_actions, mark_own_repeats
 from handoff_gate_evals.analysis.calls import find_calls
 from handoff_gate_evals.analysis.copies import find_copies, keep_each_call_once
 from handoff_gate_evals.analysis.endings import ending, worker_failed
@@ -125,8 +125,7 @@ def _analyse(trace: Trace, tools: ToolRoles, before: CallsByWorker) -> Analysis:
     certain = not asked or mark_repeats(asked, resumed, calls, turns, is_langgraph(nodes))
     for generation in find_wasted_turns(asked):
         generation.wasted = True
-    for call, first in find_own_repeats(calls, turns).items():
-        call.original = first
+    mark_own_repeats(calls, turns)
     spawns = [spawn for spawn in asked if spawn.outcome != "paused"]
     lost = lost_requests(generations, calls)
     launchers = tools.spawns | {spawn.call.name for spawn in asked}

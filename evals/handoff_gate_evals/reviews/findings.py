@@ -126,7 +126,9 @@ def _repeated_call(first: ToolCall, again: ToolCall) -> Repeat:
     if again.kind != "write":
         why = "two workers made this call, and its name does not say whether it acts"
     elif first.fate != "done":
-        why = "another worker's call had raised, and may have gone through"
+        why = "another worker's call had not ended well, and may have gone through"
+    elif again.may_be_meant:
+        why = "the agent had changed the same thing in between, and got the same answer"
     else:
         why = "the same arguments" if first.key == again.key else "nothing shows that it is another write"
     text = _written(again)

@@ -9,7 +9,7 @@ from langchain_core.messages import BaseMessage, ToolCall
 from handoff_gate._base.compat import DECLINED
 from handoff_gate._base.events import logger
 from handoff_gate_rules.attempts import Attempt
-from handoff_gate_rules.results import Ending, ending_of, is_failure
+from handoff_gate_rules.results import Ending, ending_of, is_failure, status_of_answer
 from handoff_gate_rules.values import json_object
 
 
@@ -108,7 +108,5 @@ def call_of(attempt: Attempt) -> ToolCall:
 
 
 def status_of_write(answer: BaseMessage) -> Literal["done", "unknown", "failed"]:
-    """Unlike a worker, a tool may well write and say nothing. One that timed out may have written too."""
-    is_silent = not answer.text.strip() and getattr(answer, "status", None) != "error"
-    ending = "succeeded" if is_silent else ending_in(answer)
-    return "unknown" if ending == "cut_short" else "failed" if is_failure(ending) else "done"
+    """Whether a tool has written. One that timed out may have."""
+    return status_of_answer(str(answer.text), is_error=getattr(answer, "status", None) == "error")

@@ -109,6 +109,9 @@ def twice(name, **metadata):
         *((name, False) for name in ("log_in", "signIn", "final_answer", "check_stock", "visit_webpage")),
         *((name, False) for name in ("mark_as_read", "revoke_auth", "Edit", "TaskUpdate", "write_file")),
         *((name, False) for name in ("Bash", "mcp__playwright__browser_click", "frobnicate", "submit")),
+        *((name, False) for name in ("API-post-search", "post_orders_query", "fs-create_directory")),
+        *((name, False) for name in ("create_or_update_file", "insert_or_replace_row")),
+        *((name, True) for name in ("API-post-page", "create_directory_user", "create_and_update_order")),
         *((name, True) for name in ("pay", "get_or_create_user", "addToList", "bank__send_money")),
     ],
 )
@@ -180,9 +183,45 @@ def test_a_write_after_one_that_raised_is_possible_and_a_third_is_certain(review
     ],
 )
 def test_a_write_that_was_undone_may_be_made_again(reviewed, between, repeats):
-    book = "book_flight", {"flight": "LH400"}, {"booking": "B17"}
+    book, again = (("book_flight", {"flight": "LH400"}, {"booking": made}) for made in ("B17", "B18"))
 
-    assert figures(reviewed(played(Job("Book it", [book, between, book]))))[2] == repeats
+    assert figures(reviewed(played(Job("Book it", [book, between, again]))))[2] == repeats
+
+
+@pytest.mark.parametrize(
+    "refusal",
+    [
+        "failed to create the payment: 409",
+        "Could not find the payee.",
+        "ValueError: No such account.",
+        "A payment with this reference already exists.",
+        "Error: the bank timed out.",
+        {"status": 404, "object": "error"},
+        {"statusCode": "503"},
+    ],
+)
+def test_a_write_that_seems_to_be_refused_is_not_known_to_be_done(reviewed, refusal):
+    refused, paid = (("pay", {"to": "Alice"}, answer) for answer in (refusal, {"status": 201}))
+
+    assert kinds(reviewed(played(Job("Pay Alice", [refused, paid])))) == set()
+    assert kinds(reviewed(played(Job("Pay Alice", [paid, refused])))) == set()
+    between_workers = kinds(reviewed(played(Job("Pay Alice", [refused]), Job("Pay Alice", [paid]))))
+    assert between_workers & {"repeated_write", "possible_repeated_write"} == {"possible_repeated_write"}
+
+
+@pytest.mark.parametrize(
+    ("changed", "second_answer", "kind"),
+    [
+        ("report.docx", "Added.", "possible_repeated_write"),
+        ("report.docx", "Added a second.", "repeated_write"),
+        ("letter.docx", "Added.", "repeated_write"),
+    ],
+)
+def test_a_write_after_a_change_to_the_same_thing_may_be_meant(reviewed, changed, second_answer, kind):
+    add = "add_line", {"file": "report.docx", "text": "Total"}
+    steps = [(*add, "Added."), ("set_font", {"file": changed}), (*add, second_answer)]
+
+    assert kinds(reviewed(played(Job("Write the report", steps)))) == {kind}
 
 
 def test_a_worker_that_repeats_its_own_write_is_not_offered_a_gate(reviewed):

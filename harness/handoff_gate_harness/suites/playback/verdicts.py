@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from handoff_gate_evals.analysis import ToolRoles, analyse
-from handoff_gate_evals.analysis.endings import reports_failure
+from handoff_gate_evals.analysis.endings import write_status
 from handoff_gate_evals.display.formats import one_line, without_secrets
 from handoff_gate_evals.records.recording import RecordedAgent, RecordedCall, Recording
 from handoff_gate_evals.reviews.findings import goal_of
@@ -18,12 +18,10 @@ from handoff_gate_rules.writes import draft_of
 
 def faults_in_playback(recording: Recording, script: Script) -> Iterator[str]:
     sent = Counter(call.write for call in script.made)
-    made = Counter(call.write for call in script.made if _goes_through(call))
+    made = Counter(call.write for call in script.made if _status(call) == "done")
     for write, calls in _distinct_writes(recording).items():
-        # A write that raised may have been sent, and the gate rightly stops its repeat.
-        is_in_doubt = any(
-            call.write == write and call.answer and call.answer.has_raised for call in script.made
-        )
+        # A write that raised or timed out may have been sent, and the gate rightly stops its repeat.
+        is_in_doubt = any(call.write == write and _status(call) == "unknown" for call in script.made)
         if made[write] > 1 or not (made[write] or is_in_doubt):
             yield _times(calls[0].name, calls[0].args, made[write])
     for name in script.unrecorded_tools:
@@ -82,14 +80,16 @@ def _distinct_writes(recording: Recording) -> dict[int, list[RecordedCall]]:
     """The writes that went through in the trace, each with its repeats."""
     writes = defaultdict(list)
     for call in recording.agent.all_calls():
-        if call.write is not None and call.answer and _goes_through(call):
+        if call.write is not None and call.answer and _status(call) == "done":
             writes[call.write].append(call)
     return writes
 
 
-def _goes_through(call: RecordedCall) -> bool:
+def _status(call: RecordedCall) -> str:
     """A write that a gate stopped in the trace has no answer. Unless it is stopped again, it is sent."""
-    return not (call.answer and (call.answer.is_error or reports_failure(call.answer.content)))
+    if not (answer := call.answer):
+        return "done"
+    return "unknown" if answer.has_raised else write_status(answer.content, is_error=answer.is_error)
 
 
 def _outside_text(name: str, args: object) -> str:
