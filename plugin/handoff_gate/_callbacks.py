@@ -19,7 +19,7 @@ from langchain_core.messages import BaseMessage
 from langchain_core.runnables import ensure_config
 from langchain_core.tracers.context import register_configure_hook
 
-from handoff_gate._base.mode import Mode, run_sync, running_loop
+from handoff_gate._base.mode import run_sync, running_loop
 from handoff_gate._worker import ToolStart, Worker, WriteStopped, current_worker
 
 
@@ -65,20 +65,18 @@ class GateCallbacks(BaseCallbackHandler):
 
     def on_tool_start(self, serialized: dict[str, Any], input_str: str, **details: Any) -> None:
         try:
-            run_sync(self.start(serialized, input_str, details, Mode.SYNC))
+            run_sync(self.start(serialized, input_str, details))
         except Exception as error:  # LangChain reports no end for a run whose start raised.
             handle_event(_handlers_before(self), "on_tool_error", "ignore_agent", error, **_ids(details))
             raise
 
     def on_tool_end(self, output: Any, **details: Any) -> None:
-        run_sync(self.end(details["run_id"], output, Mode.SYNC))
+        run_sync(self.end(details["run_id"], output))
 
     def on_tool_error(self, error: BaseException, **details: Any) -> None:
-        run_sync(self.end(details["run_id"], error, Mode.SYNC))
+        run_sync(self.end(details["run_id"], error))
 
-    async def start(
-        self, serialized: Mapping[str, Any], text: str, details: Mapping[str, Any], mode: Mode
-    ) -> None:
+    async def start(self, serialized: Mapping[str, Any], text: str, details: Mapping[str, Any]) -> None:
         run_id, inputs = details["run_id"], details.get("inputs")
         if run_id in self._started:
             return
@@ -94,15 +92,15 @@ class GateCallbacks(BaseCallbackHandler):
             return
         try:
             for worker in self._workers():
-                await worker.start_tool(start, mode)
+                await worker.start_tool(start)
         except Exception:
             for worker in self._workers():
-                await worker.withdraw_tool(run_id, mode)
+                await worker.withdraw_tool(run_id)
             raise
 
-    async def end(self, run_id: UUID, outcome: object, mode: Mode) -> None:
+    async def end(self, run_id: UUID, outcome: object) -> None:
         for worker in self._workers():
-            await worker.end_tool(run_id, outcome, mode)
+            await worker.end_tool(run_id, outcome)
 
 
 class AsyncGateCallbacks(AsyncCallbackHandler):
@@ -122,7 +120,7 @@ class AsyncGateCallbacks(AsyncCallbackHandler):
 
     async def on_tool_start(self, serialized: dict[str, Any], input_str: str, **details: Any) -> None:
         try:
-            await self._handler.start(serialized, input_str, details, Mode.ASYNC)
+            await self._handler.start(serialized, input_str, details)
         except Exception as error:  # Tracers show the call all the same, also those whose turn had not come.
             later = [each for each in _handlers_before(None) if not each.run_inline]
             told = [each for each in _handlers_before(self) if each.run_inline] + later
@@ -131,10 +129,10 @@ class AsyncGateCallbacks(AsyncCallbackHandler):
             raise
 
     async def on_tool_end(self, output: Any, **details: Any) -> None:
-        await self._handler.end(details["run_id"], output, Mode.ASYNC)
+        await self._handler.end(details["run_id"], output)
 
     async def on_tool_error(self, error: BaseException, **details: Any) -> None:
-        await self._handler.end(details["run_id"], error, Mode.ASYNC)
+        await self._handler.end(details["run_id"], error)
 
 
 def _handlers_before(handler: BaseCallbackHandler | None) -> list[BaseCallbackHandler]:

@@ -22,17 +22,17 @@ from langgraph.config import get_stream_writer
 from handoff_gate._base.errors import GateError, names_in, require_at_least, require_choice, require_functions
 from handoff_gate._base.events import GateEvent, Listener
 from handoff_gate._base.judging import Accept, UsedTools
-from handoff_gate._base.mode import Mode
 from handoff_gate._claims.ledger import Ledger
 from handoff_gate._guard import RecordingGuard
-from handoff_gate._hosts import function
 from handoff_gate._hosts.agent import AGENT, ModelHandler, ModelOutput
+from handoff_gate._hosts.function import guarded_function
 from handoff_gate._hosts.handoffs import is_handoff_tool
 from handoff_gate._hosts.node import Node, guarded_node
 from handoff_gate._hosts.offering import offered, tool_name
 from handoff_gate._hosts.tool_calls import ToolHost
 from handoff_gate._log import NO_THREAD
 from handoff_gate._options import AfterSuccess, NameTurn, Options, SameJob
+from handoff_gate._turns.functions import explicit_turn
 from handoff_gate._turns.invocation import execution
 from handoff_gate_rules.launches import Rules
 
@@ -83,8 +83,8 @@ class HandoffGate(RecordingGuard):
         max_failures: After this many failures of one job, in any wording, its further calls are refused.
 
         max_replays: After this many planner messages with only blocked calls since a worker last ran, the
-            run is ended. A planner that has a new hold to answer gets up to three times as many. `None`
-            never ends a run.
+            run is ended. A planner gets up to three times as many if it has a new hold to answer, or if it
+            repeats only jobs that read. `None` never ends a run.
 
         turn: A function of the graph's state and config that names the turn, such as an order's id. Without
             it, a turn begins with each new input from outside the graph.
@@ -165,13 +165,13 @@ class HandoffGate(RecordingGuard):
             same_job=same_job,
             turn=turn,
             ledger=ledger._store if ledger and not observe else None,
+            listeners=[*self._options.listeners, *[_write_to_stream] * stream],
             observes=observe,
             guards_writes=writes is not False,
             reads=read_tools,
             writes=write_tools,
         )
         self._offered: dict[str, tuple[object, object]] = {}
-        self._listeners += [_write_to_stream] if stream else []
 
     def __getstate__(self) -> dict[str, Any]:
         """The tools that a gate has seen are only a cache, and most tools cannot be pickled."""
@@ -191,7 +191,7 @@ class HandoffGate(RecordingGuard):
         `job=` is given a call whose `args` are the node's input. `name` says which of the gate's
         names this worker is, when it has several.
         """
-        return guarded_node(worker, self._one_name("node", name), self._options, self._listeners)
+        return guarded_node(worker, self._one_name("node", name), self._options)
 
     def function(
         self, worker: Callable[P, T], *, name: str | None = None, on_block: Callable[[str], Any] | None = None
@@ -202,11 +202,11 @@ class HandoffGate(RecordingGuard):
         the planner, or returns what `on_block` makes of that text.
         """
         name = self._one_name("function", name)
-        return function.guarded_function(worker, name, self._options, self._listeners, on_block)
+        return guarded_function(worker, name, self._options, on_block)
 
     def run(self, name: str | None = None) -> AbstractContextManager[None]:
         """Marks one run for gated functions, outside a graph. A ledger knows the run again by its name."""
-        return function.explicit_turn(name)
+        return explicit_turn(name)
 
     def _one_name(self, method: str, name: str | None) -> str:
         names = self._options.tools
@@ -225,9 +225,7 @@ class HandoffGate(RecordingGuard):
             self._offered[tool_name(tool)] = tool, stand_in
         return stand_in
 
-    async def _on_model_call(
-        self, request: ModelRequest[Any], handler: ModelHandler, mode: Mode
-    ) -> ModelOutput:
+    async def _on_model_call(self, request: ModelRequest[Any], handler: ModelHandler) -> ModelOutput:
         options = self._options
         if options.after_success == "finish" and request.response_format is not None:
             raise GateError('after_success="finish" skips the model call that response_format= needs.')
@@ -235,7 +233,7 @@ class HandoffGate(RecordingGuard):
             raise GateError(NO_THREAD)
         if options.asks:
             request = request.override(tools=self.tools_to_bind(request.tools))
-        return await super()._on_model_call(request, handler, mode)
+        return await super()._on_model_call(request, handler)
 
     def _check(self, host: ToolHost, tools: Sequence[object]) -> None:
         super()._check(host, tools)

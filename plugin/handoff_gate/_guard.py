@@ -23,7 +23,6 @@ from langchain.agents.middleware import (
 from langchain_core.messages import ToolCall
 from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool
-from langgraph.config import get_config
 from langgraph.prebuilt import ToolNode
 from langgraph.runtime import Runtime
 
@@ -31,7 +30,7 @@ from handoff_gate._base.errors import GateError, require_functions
 from handoff_gate._base.events import Listener
 from handoff_gate._base.formats import KEY, Turn
 from handoff_gate._base.messages import without_follow_up
-from handoff_gate._base.mode import Mode, as_async, run_sync
+from handoff_gate._base.mode import as_async, run_sync
 from handoff_gate._base.outputs import Output, handoff_in
 from handoff_gate._hosts import agent
 from handoff_gate._hosts.agent import AGENT, ModelHandler, ModelOutput
@@ -45,7 +44,7 @@ from handoff_gate._pipeline.calls import GatedCall
 from handoff_gate._pipeline.launching import handle
 from handoff_gate._state import GuardedAgentState, as_update
 from handoff_gate._turns.finding import current_log
-from handoff_gate._turns.invocation import execution, thread_of
+from handoff_gate._turns.invocation import execution, thread_id
 from handoff_gate._worker import current_worker, worker_depth
 from handoff_gate_rules.attempts import FOLLOW_UP
 
@@ -96,9 +95,9 @@ class Guard(AgentMiddleware[Any, Any]):
         for guard in guards:
             guard._check(host, registered)
 
-        async def guarding(request: ToolCallRequest, handler: ToolHandler, mode: Mode) -> Output:
+        async def guarding(request: ToolCallRequest, handler: ToolHandler) -> Output:
             for guard in reversed(guards):
-                handler = partial(guard._on_tool_call, handler=handler, mode=mode, host=host)
+                handler = partial(guard._on_tool_call, handler=handler, host=host)
             return await handler(request)
 
         node.guard(
@@ -107,31 +106,27 @@ class Guard(AgentMiddleware[Any, Any]):
         return node
 
     def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Any]) -> Any:
-        return run_sync(self._on_tool_call(request, as_async(handler), Mode.SYNC, AGENT))
+        return run_sync(self._on_tool_call(request, as_async(handler), AGENT))
 
     async def awrap_tool_call(self, request: ToolCallRequest, handler: ToolHandler) -> Any:
-        return await self._on_tool_call(request, handler, Mode.ASYNC, AGENT)
+        return await self._on_tool_call(request, handler, AGENT)
 
     def wrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
     ) -> ModelOutput:
         if not self._applies_to(request):
             return handler(request)
-        return run_sync(self._on_model_call(request, as_async(handler), Mode.SYNC))
+        return run_sync(self._on_model_call(request, as_async(handler)))
 
     async def awrap_model_call(self, request: ModelRequest[Any], handler: ModelHandler) -> ModelOutput:
         if not self._applies_to(request):
             return await handler(request)
-        return await self._on_model_call(request, handler, Mode.ASYNC)
+        return await self._on_model_call(request, handler)
 
-    async def _on_tool_call(
-        self, request: ToolCallRequest, handler: ToolHandler, mode: Mode, host: ToolHost
-    ) -> Output:
+    async def _on_tool_call(self, request: ToolCallRequest, handler: ToolHandler, host: ToolHost) -> Output:
         raise NotImplementedError
 
-    async def _on_model_call(
-        self, request: ModelRequest[Any], handler: ModelHandler, mode: Mode
-    ) -> ModelOutput:
+    async def _on_model_call(self, request: ModelRequest[Any], handler: ModelHandler) -> ModelOutput:
         return await handler(request)
 
     def _check(self, host: ToolHost, tools: Sequence[object]) -> None:
@@ -198,19 +193,17 @@ class SpawnGuard(Guard):
     def __init__(self, *tools: str, on_event: Listener | None) -> None:
         super().__init__(*tools)
         require_functions(on_event=on_event)
-        self._listeners = [] if on_event is None else [on_event]
+        self._options = replace(self._options, listeners=() if on_event is None else (on_event,))
 
     async def _screen(self, call: GatedCall, proceed: Proceed, tool_call: ToolCall) -> Output:
         """Lets the call `proceed`, or answers it and says why in `call.refusal`."""
         return await proceed(tool_call)
 
-    async def _on_tool_call(
-        self, request: ToolCallRequest, handler: ToolHandler, mode: Mode, host: ToolHost
-    ) -> Output:
+    async def _on_tool_call(self, request: ToolCallRequest, handler: ToolHandler, host: ToolHost) -> Output:
         name, passed = request.tool_call["name"], _passed(request.runtime.config)
         is_gate = self._options.rules is not None
         if name not in self._options.tools:
-            return await self._on_other_tool(request, handler, mode, host, passed)
+            return await self._on_other_tool(request, handler, host, passed)
 
         async def proceed(call: ToolCall) -> Output:
             return await handler(request if call is request.tool_call else request.override(tool_call=call))
@@ -223,17 +216,15 @@ class SpawnGuard(Guard):
         if not is_gate and host is AGENT and name in host.gated(request.state):  # The gate is further in.
             with _passing_on(replace(passed, waiting=[*passed.waiting, self])):
                 return await handler(request)
-        return await self._lead(request, proceed, mode, host, passed)
+        return await self._lead(request, proceed, host, passed)
 
     async def _lead(
-        self, request: ToolCallRequest, proceed: Proceed, mode: Mode, host: ToolHost, passed: _Passing
+        self, request: ToolCallRequest, proceed: Proceed, host: ToolHost, passed: _Passing
     ) -> Output:
-        options, config, tool_call = self._options, passed.config, request.tool_call
-        kept = await host.log(options, request.state, config, mode)
-        log = kept or TurnLog(
-            Turn(number=0, id=execution().task_id, turn=None), thread_of(config), worker_depth()
-        )
-        call = await open_call(options, log, request, mode, host)
+        options, tool_call = self._options, request.tool_call
+        kept = await host.log(options, request.state)
+        log = kept or TurnLog(Turn(number=0, id=execution().task_id, turn=None), thread_id(), worker_depth())
+        call = await open_call(options, log, request, host)
         has_own_argument = FOLLOW_UP in tool_call["args"] and FOLLOW_UP in getattr(request.tool, "args", ())
         if options.rules and not options.observes and not has_own_argument:
             tool_call = without_follow_up(tool_call)
@@ -242,19 +233,19 @@ class SpawnGuard(Guard):
             proceed = partial(guard._screen, call, proceed)
 
         async def work() -> Output:
-            with _passing_on(_Passing(config, call=call)):
+            with _passing_on(_Passing(passed.config, call=call)):
                 return await proceed(tool_call)
 
         outcome = await handle(call, work)
         return await host.deliver(call, outcome, request) if kept else outcome.output
 
     async def _on_other_tool(
-        self, request: ToolCallRequest, handler: ToolHandler, mode: Mode, host: ToolHost, passed: _Passing
+        self, request: ToolCallRequest, handler: ToolHandler, host: ToolHost, passed: _Passing
     ) -> Output:
         return await handler(request)
 
     def _listen(self, call: GatedCall) -> None:
-        call.listeners += [each for each in self._listeners if each not in call.listeners]
+        call.listeners += [each for each in self._options.listeners if each not in call.listeners]
 
 
 class RecordingGuard(SpawnGuard):
@@ -263,39 +254,33 @@ class RecordingGuard(SpawnGuard):
     state_schema = GuardedAgentState
 
     def before_agent(self, state: Any, runtime: Runtime[Any]) -> dict[str, Any] | None:
-        return run_sync(self._begin(state, Mode.SYNC))
+        return run_sync(self._begin(state))
 
     async def abefore_agent(self, state: Any, runtime: Runtime[Any]) -> dict[str, Any] | None:
-        return await self._begin(state, Mode.ASYNC)
+        return await self._begin(state)
 
-    async def _begin(self, state: Any, mode: Mode) -> dict[str, Any] | None:
+    async def _begin(self, state: Any) -> dict[str, Any] | None:
         options = self._options
         if options.rules is None and state[KEY].get("is_named"):  # Only the gate knows how turns are named.
             return None
-        log = await current_log(options, state, get_config(), mode, "agent starts")
+        log = await current_log(options, state, "agent starts")
         return as_update(log.turn._replace(gated=options.tools if options.rules else ()).record())
 
-    async def _on_model_call(
-        self, request: ModelRequest[Any], handler: ModelHandler, mode: Mode
-    ) -> ModelOutput:
+    async def _on_model_call(self, request: ModelRequest[Any], handler: ModelHandler) -> ModelOutput:
         options = self._options
         if options.rules is None and set(options.tools) <= set(AGENT.gated(request.state)):
             return await handler(request)
-        return await agent.plan(options, self._listeners, request, handler, mode)
+        return await agent.plan(options, request, handler)
 
     async def _on_other_tool(
-        self, request: ToolCallRequest, handler: ToolHandler, mode: Mode, host: ToolHost, passed: _Passing
+        self, request: ToolCallRequest, handler: ToolHandler, host: ToolHost, passed: _Passing
     ) -> Output:
         options, tool_call = self._options, request.tool_call
         if options.rules is None or passed.is_watched or tool_call["name"] in host.gated(request.state):
             output = await handler(request)
         else:
             with _passing_on(replace(passed, is_watched=True)):
-                output = await watch_own_call(options, self._listeners, request, handler, mode, host)
-        if (
-            host is AGENT
-            and handoff_in(output)
-            and (log := await host.log(options, request.state, passed.config, mode))
-        ):
+                output = await watch_own_call(options, request, handler, host)
+        if host is AGENT and handoff_in(output) and (log := await host.log(options, request.state)):
             return agent.stamp_handoff(log, output, tool_call)
         return output

@@ -5,13 +5,15 @@ the journal, from which another process, or a later `invoke`, builds the log aga
 """
 
 import threading
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, Literal
 
 from langchain_core.messages import ToolMessage
 
 from handoff_gate._base.errors import GateError
 from handoff_gate._base.formats import (
+    FIELDS,
     LONGEST_TEXT,
     Stored,
     Turn,
@@ -22,7 +24,6 @@ from handoff_gate._base.formats import (
     fields_from,
 )
 from handoff_gate._base.messages import Messages, exchanges, opening, without_follow_up
-from handoff_gate._base.mode import Mode
 from handoff_gate._claims.journal import Journal
 from handoff_gate._claims.ledger import SqlStore
 from handoff_gate._claims.shared import IN_LEDGER, SharedClaims
@@ -59,6 +60,8 @@ class TurnLog:
         self._unsettled: list[Attempt] = []
         self._claims: dict[SqlStore | None, SharedClaims] = {}
         self._has_heading = False
+        self._saved: dict[str, Stored] = defaultdict(dict)
+        """What the journal has of each attempt, by its key."""
 
     @property
     def is_durable(self) -> bool:
@@ -83,6 +86,15 @@ class TurnLog:
         known, step = self.steps.get(guard, (None, None))
         return step if known is source or (isinstance(source, tuple) and known == source) else None
 
+    def attempts(self) -> list[Attempt]:
+        with self.lock:
+            return list(self.history.attempts.values())
+
+    def record(self, attempts: Iterable[Attempt] = (), *, with_results: bool = False) -> Stored:
+        """For the graph's state or a stamp. It has the attempts only if they are needed there."""
+        with self.lock:
+            return self.turn.record(attempts if self.needs_records else (), with_results=with_results)
+
     def add(self, attempt: Attempt) -> None:
         with self.lock:
             self.history.add(attempt)
@@ -105,51 +117,49 @@ class TurnLog:
             found.append(attempt)
         return found
 
+    def last_try(self, key: str) -> Attempt | None:
+        return next(reversed(self.tries(key)), None)
+
     def next_try(self, asked: Attempt) -> Attempt:
         """An attempt for the call, under a key that is free. The caller holds `lock` and adds it."""
         earlier = len(self.tries(asked.key))
         return asked.as_try(f"{asked.key}~{earlier}" if earlier else asked.key)
 
-    async def save(self, attempt: Attempt, names: Iterable[str], mode: Mode) -> None:
-        """Appends these fields of the attempt to the journal."""
+    async def save(self, attempt: Attempt, *more: Literal["content", "writes", "output"]) -> None:
+        """Appends what has changed in the attempt to the journal, with these `more` fields too."""
         self.has_lost_work |= attempt.is_lost
+        if self.journal is None:
+            return
+        with self.lock:
+            saved, fields = self._saved[attempt.key], dump(attempt, (*FIELDS, *more))
+            news = {name: value for name, value in fields.items() if saved.get(name) != value}
+        if "output" in news and not self.journal.can_hold(attempt.output):
+            del news["output"]
+        if news:
+            await self._append(self.journal, {"key": attempt.key, **news})
+            saved |= news
+
+    async def save_write(self, attempt: Attempt, write: Write) -> None:
         if self.journal:
-            with self.lock:
-                entry = {"key": attempt.key, **dump(attempt, names)}
-            await self._append(self.journal, entry, mode)
+            await self._append(self.journal, {"key": attempt.key, "writes": {write.key: dump_write(write)}})
 
-    async def save_write(self, attempt: Attempt, write: Write, mode: Mode) -> None:
-        if self.journal:
-            await self._append(
-                self.journal, {"key": attempt.key, "writes": {write.key: dump_write(write)}}, mode
-            )
-
-    async def save_output(self, attempt: Attempt, mode: Mode) -> None:
-        """Keeps all that a worker returned, for a host that has no state to hold it."""
-        if self.journal and self.journal.can_hold(attempt.output):
-            await self._append(self.journal, {"key": attempt.key, "output": attempt.output}, mode)
-
-    async def _append(self, journal: Journal, entry: Stored, mode: Mode) -> None:
+    async def _append(self, journal: Journal, entry: Stored) -> None:
         if not self._has_heading:  # A turn in which nothing happens stores nothing.
             self._has_heading = True
-            entry = {
-                **entry,
-                **self.heading,
-                "record": self.turn.record(),
-                "request": self.history.request_text,
-            }
-        await journal.append(entry, mode)
+            entry |= {**self.heading, "record": self.turn.record(), "request": self.history.request_text}
+        await journal.append(entry)
 
     def note_request(self, messages: Messages) -> None:
         """Keeps what the user asked for, which a summary may remove."""
         if not self.history.request_text and (place := opening(messages)) is not None:
             self.history.request_text = capped(messages[place].content)
 
-    async def load(self, records: Iterable[Stored], messages: Messages, mode: Mode) -> None:
+    async def load(self, records: Iterable[Stored], messages: Messages) -> None:
         """Reads what other processes, and earlier calls of `invoke`, have done in this turn."""
-        entries = await self.journal.read(mode) if self.journal else []
+        entries = await self.journal.read() if self.journal else []
         with self.lock:
             for entry in entries:
+                self._saved[entry["key"]] |= entry
                 if "record" in entry:
                     self._has_heading, self.history.request_text = True, entry["request"]
             read = dict.fromkeys(filter(None, [self._apply(entry["key"], entry) for entry in entries]))
@@ -158,12 +168,12 @@ class TurnLog:
                 for write in attempt.writes.values():
                     write.status = "unknown" if write.status == "sending" else write.status
             self._read_results(read, messages)
-        await self.adopt(records, messages, mode)
+        await self.adopt(records, messages)
         with self.lock:
             for claims in self._claims.values():
                 claims.note_unsettled()
 
-    async def adopt(self, records: Iterable[Stored], messages: Messages, mode: Mode) -> None:
+    async def adopt(self, records: Iterable[Stored], messages: Messages) -> None:
         """Adds the attempts that only the graph's state or a stamp knows of."""
         with self.lock:
             rows = {
@@ -182,16 +192,13 @@ class TurnLog:
                 adopted += filter(None, [self._apply(key, row)])
             self._read_results(adopted, messages)
         for attempt in adopted:
-            await self._save_whole(attempt, mode)
+            await self.save(attempt, "content", "writes")
 
-    async def inherit(self, last: "TurnLog", mode: Mode) -> None:
+    async def inherit(self, last: "TurnLog") -> None:
         """Takes over what the turn before this one did, since that turn was cut off."""
         with last.lock:
-            rows = {
-                key: dump(a)
-                for key, a in last.history.attempts.items()
-                if a.launched or a.succeeded or a.writes
-            }
+            done = [each for each in last.attempts() if each.launched or each.succeeded or each.writes]
+            rows = {each.key: dump(each, (*FIELDS, "content", "writes")) for each in done}
         for key, row in rows.items():
             row.get("notes", {}).pop(IN_LEDGER, None)
             if row["reason"] == "running":  # Its thread has outlived the turn, and may go on writing.
@@ -199,11 +206,7 @@ class TurnLog:
             with self.lock:
                 attempt = self._apply(key, {**row, "is_inherited": True, "is_lost": False})
             if attempt:
-                await self._save_whole(attempt, mode)
-
-    async def _save_whole(self, attempt: Attempt, mode: Mode) -> None:
-        if self.journal:
-            await self._append(self.journal, {"key": attempt.key, **dump(attempt)}, mode)
+                await self.save(attempt, "content", "writes")
 
     def _apply(self, key: str, row: Mapping[str, Any]) -> Attempt | None:
         """Makes or updates an attempt from some of its stored fields."""

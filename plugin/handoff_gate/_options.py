@@ -8,6 +8,7 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import ToolCall
 from langchain_core.runnables import RunnableConfig
 
+from handoff_gate._base.events import Listener
 from handoff_gate._base.judging import Accept, WorkerResult
 from handoff_gate._base.messages import without_follow_up
 from handoff_gate._claims.ledger import SqlStore
@@ -33,6 +34,7 @@ class Options:
     same_job: SameJob | None = None
     turn: NameTurn | None = None
     ledger: SqlStore | None = None
+    listeners: Sequence[Listener] = ()
     observes: bool = False
     guards_writes: bool = False
     reads: Collection[str] = ()

@@ -9,7 +9,6 @@ from typing import Annotated, Any, NotRequired, Self
 
 from langchain.agents.middleware import AgentState
 from langchain.agents.middleware.types import PrivateStateAttr
-from langchain_core.runnables import RunnableConfig
 from langgraph.channels import BaseChannel
 from langgraph.graph import MessagesState
 from langgraph.managed import RemainingSteps
@@ -99,9 +98,9 @@ class GuardedAgentState(AgentState[Any]):
     handoff_gate_older: NotRequired[Annotated[Stored, PrivateStateAttr, RecordChannel]]
 
 
-def read_record(state: Any, config: RunnableConfig) -> tuple[Stored, bool]:
+def read_record(state: Any) -> tuple[Stored, bool]:
     """The state's record, which is empty before the first turn, and whether it is live."""
-    stored = state[KEY] if isinstance(state, Mapping) and KEY in state else read_state(config, KEY)
+    stored = state[KEY] if isinstance(state, Mapping) and KEY in state else read_state(KEY)
     if not isinstance(stored, Mapping) or _LIVE not in stored:
         raise GateError(
             "This graph's state cannot hold the gate's record. Make it extend handoff_gate.GateState "
@@ -110,9 +109,9 @@ def read_record(state: Any, config: RunnableConfig) -> tuple[Stored, bool]:
     return _unmarked(stored), stored[_LIVE]
 
 
-def records_in(state: Any, config: RunnableConfig, messages: Messages) -> list[Stored]:
+def records_in(state: Any, messages: Messages) -> list[Stored]:
     """Every record that the state and these messages hold, of any turn."""
-    record, _ = read_record(state, config)
+    record, _ = read_record(state)
     older = state.get(_OLDER, {}) if isinstance(state, Mapping) else {}
     found = [{**older, "id": record["id"]}] if record and older.get("number") == record["number"] else []
     return [*found, *filter(None, [record]), *stamps(messages)]

@@ -20,7 +20,6 @@ from handoff_gate._base import wording
 from handoff_gate._base.compat import HANDOFF_DESTINATION, HANDOFF_PREFIX
 from handoff_gate._base.errors import GateError
 from handoff_gate._base.judging import UsedTools, is_declined, status_of_write
-from handoff_gate._base.mode import Mode
 from handoff_gate._base.outputs import answer_of_tool, handoff_in
 from handoff_gate._log import TurnLog
 from handoff_gate._options import Options
@@ -121,11 +120,11 @@ class Worker:
         """Keeps what has been seen so far for the resume, which may be in another process."""
         self.attempt.notes["conduct"] = asdict(self.conduct)
 
-    async def end_open_writes(self, mode: Mode) -> None:
+    async def end_open_writes(self) -> None:
         """A cancelled tool reports no end."""
         for running in list(self._running.values()):
             if running.write and running.write.status == "sending":
-                await self.writes.end(running.write, "unknown", mode)
+                await self.writes.end(running.write, "unknown")
 
     def sum_up(self, *, is_cut_short: bool) -> None:
         """Notes what the worker did in its attempt, once that says how it ended."""
@@ -180,19 +179,19 @@ class Worker:
         self._has_started = True
         return True
 
-    async def start_tool(self, start: ToolStart, mode: Mode) -> None:
+    async def start_tool(self, start: ToolStart) -> None:
         """Raises `WriteStopped` if the call must not be sent."""
         use = self._use(start.name, start.metadata, is_by_model=start.call_id is not None)
         running = _Running(use, start.metadata.get("langgraph_checkpoint_ns", ""))
         # A tool that has an agent inside delegates, unless it seems to do its own write afterwards.
         for around in self._tools_around(running) if use.is_by_model else ():
             if around.use.kind != "write" or use.kind == "write" or _NAMES_AN_AGENT.search(around.use.name):
-                await self._note_delegation(around, mode)
+                await self._note_delegation(around)
         if use.kind == "write" and self.options.guards_writes and start.name not in self.once_tools:
             draft = self.writes.draft(start.name, start.arguments, start.call_id)
             if self._is_resuming and start.call_id and self.made_before_pause(draft):
                 raise WriteStopped(wording.SENT_BEFORE_PAUSE)
-            begun = await self.writes.begin(draft, mode)
+            begun = await self.writes.begin(draft)
             if isinstance(begun, StoppedWrite):
                 raise WriteStopped(self.answer_to(begun))
             running.write = begun
@@ -216,38 +215,38 @@ class Worker:
             use.safe_to_repeat = "if_guarded"
         return use
 
-    async def _note_delegation(self, running: _Running, mode: Mode) -> None:
+    async def _note_delegation(self, running: _Running) -> None:
         if running.use.name in self.options.writes:
             return
         running.use.kind = "delegation"
         if write := running.write:
             running.write = None
-            await self.writes.end(write, "failed", mode)
+            await self.writes.end(write, "failed")
 
-    async def end_tool(self, run_id: UUID, outcome: object, mode: Mode) -> None:
+    async def end_tool(self, run_id: UUID, outcome: object) -> None:
         """`outcome` is what the tool has returned or raised."""
         if (running := self._running.get(run_id)) is None:
             return
         if not isinstance(outcome, BaseException):
             if handoff_in(outcome) and running.use.name.startswith(HANDOFF_PREFIX):
-                await self._note_delegation(running, mode)
-            await self._end(run_id, status_of_write(answer_of_tool(outcome)), mode)
+                await self._note_delegation(running)
+            await self._end(run_id, status_of_write(answer_of_tool(outcome)))
         elif isinstance(outcome, GraphBubbleUp) or _is_about_arguments(outcome):
-            await self.withdraw_tool(run_id, mode)
+            await self.withdraw_tool(run_id)
         else:
-            await self._end(run_id, "unknown", mode)
+            await self._end(run_id, "unknown")
 
-    async def withdraw_tool(self, run_id: UUID, mode: Mode) -> None:
+    async def withdraw_tool(self, run_id: UUID) -> None:
         """The tool never ran: it paused, its arguments were wrong, or it was stopped."""
         if (running := self._running.get(run_id)) and running.use.kind == "write":
             self.conduct.uses.remove(running.use)
-        await self._end(run_id, "failed", mode)
+        await self._end(run_id, "failed")
 
-    async def _end(self, run_id: UUID, status: Literal["done", "unknown", "failed"], mode: Mode) -> None:
+    async def _end(self, run_id: UUID, status: Literal["done", "unknown", "failed"]) -> None:
         if running := self._running.pop(run_id, None):
             running.use.is_complete = status == "done"
             if running.write:
-                await self.writes.end(running.write, status, mode)
+                await self.writes.end(running.write, status)
 
 
 def _is_about_arguments(error: BaseException) -> bool:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any, Literal
 
 from handoff_gate._base.events import logger
-from handoff_gate._base.mode import Mode, waits
+from handoff_gate._base.mode import sleep, waits
 from handoff_gate._log import TurnLog
 from handoff_gate._options import Options
 from handoff_gate_rules.attempts import Attempt, StoppedWrite, Write
@@ -44,7 +44,7 @@ class Writes:
         return draft
 
     async def begin(
-        self, draft: Draft, mode: Mode, *, is_once: bool = False, is_released: bool = False
+        self, draft: Draft, *, is_once: bool = False, is_released: bool = False
     ) -> Write | StoppedWrite:
         """Gives the attempt's new write if it may be sent, and the caller must then `end` it.
 
@@ -53,7 +53,7 @@ class Writes:
         log, is_checked = self._log, self._options.guards_writes and not is_released
         for wait in waits():
             write = replace(draft.write, key=log.history.next_key(draft.write))
-            look = await self._claims.look(write.key, write, mode)
+            look = await self._claims.look(write.key, write)
             with log.lock:
                 self._claims.absorb(look)
                 if look.unnamed and write.key != log.history.next_key(write):
@@ -68,34 +68,34 @@ class Writes:
                 log.history.add_write(self._attempt, write)
             is_claimed = False
             try:
-                is_claimed = await self._claims.claim(write.key, write, self._attempt, look, mode)
+                is_claimed = await self._claims.claim(write.key, write, self._attempt, look)
             finally:
                 write.status = "sending" if is_claimed else "failed"
             if is_claimed:
                 break
-            await mode.sleep(wait)
+            await sleep(wait)
         try:
-            await log.save_write(self._attempt, write, mode)
+            await log.save_write(self._attempt, write)
         except BaseException:  # The worker was cancelled, and the write will never be sent.
-            await self.end(write, "failed", mode)
+            await self.end(write, "failed")
             raise
         return write
 
     def is_own(self, write: Write) -> bool:
         return self._attempt.writes.get(write.key) is write
 
-    async def end(self, write: Write, status: Literal["done", "unknown", "failed"], mode: Mode) -> None:
+    async def end(self, write: Write, status: Literal["done", "unknown", "failed"]) -> None:
         write.status = status
-        await self._claims.close(write, self._attempt, {"content": write.content}, mode)
-        await self._log.save_write(self._attempt, write, mode)
+        await self._claims.close(write, self._attempt, {"content": write.content})
+        await self._log.save_write(self._attempt, write)
 
-    async def wait_for(self, earlier: Write, mode: Mode) -> None:
+    async def wait_for(self, earlier: Write) -> None:
         """Waits until another worker's write has ended. Only `WriteOnce` does, to replay its result."""
         for wait in waits():
             by, _ = self._log.history.writes[earlier.key]
             if earlier.status != "sending" or by.cut_off:
                 return
-            await mode.sleep(wait)
-            look = await self._claims.look(earlier.key, earlier, mode)
+            await sleep(wait)
+            look = await self._claims.look(earlier.key, earlier)
             with self._log.lock:
                 self._claims.absorb(look)

@@ -137,7 +137,7 @@ class Attempt:
     # The rest holds only in this process, and is never stored.
     position: int = 0
     has_new_input: bool = False
-    """For a call with no goal, whether anything has come in since its worker's last result."""
+    """Whether the host has seen something come in since the job's last result, such as a new state."""
     is_undelivered: bool = False
     """Whether it succeeded and this conversation never got the result."""
     output: Any = None
@@ -167,6 +167,10 @@ class Attempt:
         attempt = copy(self)
         attempt.key, attempt.acted, attempt.writes, attempt.stopped, attempt.notes = key, [], {}, [], {}
         return attempt
+
+    def is_same_job(self, other: "Attempt") -> bool:
+        """For two attempts with one key from `job=`, or with none: whether they surely ask for one thing."""
+        return bool(self.job) or self.fingerprint == other.fingerprint or self.goal == other.goal
 
     @cached_property
     def step(self) -> str:

@@ -26,14 +26,19 @@ def wasted_messages(history: History, rules: Rules) -> int:
 
 
 def is_stuck(history: History, rules: Rules, max_replays: int) -> bool:
-    """Whether to give up on the planner. It may first answer a hold that it has not had before."""
+    """Whether to give up on the planner. It gets longer where ending the run is likely to lose work.
+
+    That is so if it has a hold to answer that it has not had before. It is also so if it repeats only jobs
+    that read, since it has most likely not yet done what it read them for.
+    """
     if (wasted := wasted_messages(history, rules)) < max_replays:
         return False
     blocked = _blocked_in_a_row(history, rules)
     last = blocked[0].step
     held_before = {attempt.fingerprint for attempt in blocked if attempt.held and attempt.step != last}
     has_new_hold = any(a.held and a.step == last and a.fingerprint not in held_before for a in blocked)
-    return wasted >= PATIENCE * max_replays or not has_new_hold
+    has_only_read = all(any(job.succeeded and job.only_read for job in history.of_goal(a)) for a in blocked)
+    return wasted >= PATIENCE * max_replays or not (has_new_hold or has_only_read)
 
 
 def _blocked_in_a_row(history: History, rules: Rules) -> list[Attempt]:

@@ -186,7 +186,9 @@ class _Case:
             return Launch()
         successes = [earlier for earlier in self.same if earlier.succeeded]
         has_failed_since = not self.rules.is_once and any(e.failed for e in _since_success(self.same))
-        if successes and not has_failed_since and (block := self._after_success(successes[-1])):
+        # A step that is run again gets the result that it had, even if the job has run again since.
+        results = [each for each in successes if each.step == self.call.step] or successes
+        if results and not has_failed_since and (block := self._after_success(results[-1])):
             return block
         if any(earlier.reason == "running" for earlier in self.related):
             return Wait()
@@ -208,13 +210,15 @@ class _Case:
     def _after_success(self, result: Attempt) -> Return | Hold | None:
         """What a call gets whose job has already run. None means that the job may run again."""
         call, is_once = self.call, self.rules.is_once
-        if self.block and (self.block.stopped or not is_once):
+        is_earlier = result.step != call.step  # Otherwise this very call has had the result already.
+        if is_earlier and self.block and (self.block.stopped or not is_once):
             return None
         can_rerun = not (call.is_payload or is_once) and self._has_room()
         if result.is_undelivered:
             return Return(result, can_rerun)
-        is_stale = not is_once and result.step != call.step and self.history.has_changed_since(result, call)
-        has_news = call.has_new_input and not is_once
+        may_age = is_earlier and not is_once
+        is_stale = may_age and self.history.has_changed_since(result, call)
+        has_news = may_age and call.has_new_input
         is_missing = result.output is None and (result.content is None or result.call_key == call.key)
         if result.only_read and (result.is_pending or is_stale or has_news or is_missing):
             return None

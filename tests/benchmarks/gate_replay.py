@@ -78,8 +78,6 @@ def _play(turn, is_truthful, workers_read):
         worker = create_agent(steps, [both_ways(lambda query: "Some pages.", "search")])
         return worker.invoke(ask(description))["messages"][-1].text
 
-    # One recorded planner of the second file repeats itself whatever it is told, and would be stopped.
-    gate = HandoffGate("task", max_replays=None) if workers_read else HandoffGate("task")
-    agent = create_agent(Model(script=script), [both_ways(task)], middleware=[gate])
+    agent = create_agent(Model(script=script), [both_ways(task)], middleware=[HandoffGate("task")])
     agent.invoke(ask(turn["request"]))
     return labels, len(extra)

@@ -14,7 +14,7 @@ from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 from langgraph.types import Command, interrupt
 
 from handoff_gate import HandoffGate, Ledger, WriteOnce
-from handoff_gate._base.mode import Mode
+from handoff_gate._pipeline import launching
 from tests.plugin import kit
 
 
@@ -84,13 +84,13 @@ class App:
             async with AsyncSqliteSaver.from_conn_string(path) as saver:
                 return await self.build(saver).ainvoke(given, kit.thread(), durability="sync")
 
-        sleep = Mode.sleep
+        sleep = launching.sleep
 
-        async def announcing(mode, seconds):
+        async def announcing(seconds):
             self.reach("waiting for the claim")
-            await sleep(mode, seconds)
+            await sleep(seconds)
 
-        Mode.sleep = announcing
+        launching.sleep = announcing
         if self.is_async:
             result = asyncio.run(run_async())
         else:

@@ -15,8 +15,8 @@ from handoff_gate import GateError, GateState, HandoffGate
 from handoff_gate._base.compat import (
     as_runnable,
     checkpoint_ids,
+    checkpointer,
     read_state,
-    saver_of,
     saves_each_step,
     sends_of_step,
 )
@@ -35,13 +35,13 @@ def seen_by(node, route=lambda _: [Send("node", "a"), Send("node", "b")]):
 
 
 def test_a_node_under_send_can_read_the_graphs_state():
-    seen = seen_by(lambda _, config: {"seen": [(read_state(config, "shared"), read_state(config, "other"))]})
+    seen = seen_by(lambda _: {"seen": [(read_state("shared"), read_state("other"))]})
     assert seen == [("state", None)] * 2
 
 
 def test_a_node_under_send_knows_its_siblings_and_its_own_place():
-    def node(_, config):
-        sends, own = sends_of_step(config)
+    def node(_):
+        sends, own = sends_of_step()
         return {"seen": [([send.arg for send in sends], own)]}
 
     assert seen_by(node) == [(["a", "b"], 0), (["a", "b"], 1)]
@@ -56,13 +56,13 @@ def test_a_function_is_given_what_add_node_would_give_it():
 
 
 def test_a_nested_node_sees_the_outermost_invoke_its_checkpointer_and_its_checkpoint():
-    def node(_, config):
+    def node(_):
         return {
             "seen": [
                 (
                     invocation().name,
-                    saver_of(config) is saver and saves_each_step(config),
-                    checkpoint_ids(config)[""],
+                    checkpointer() is saver and saves_each_step(),
+                    checkpoint_ids()[""],
                 )
             ]
         }

@@ -1,9 +1,15 @@
 """What the gate saw a worker do decides how it treats the planner's next call."""
 
+from functools import partial
+
 import pytest
 from langchain.agents import create_agent
+from langchain.agents.middleware import wrap_tool_call
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.graph import START, StateGraph
+from langgraph.types import Command, interrupt
 
-from handoff_gate import HandoffGate, WorkerCap, not_run
+from handoff_gate import GateState, HandoffGate, WorkerCap, not_run
 from handoff_gate_rules.results import ending_of
 from handoff_gate_rules.tools import kind_of_tool
 from tests.plugin.kit import (
@@ -13,6 +19,7 @@ from tests.plugin.kit import (
     call,
     delegating_to,
     errors_as_messages,
+    forever,
     launch,
     pay,
     run_sync,
@@ -62,6 +69,69 @@ def test_the_same_goal_after_other_work(events, first, reason, other):
     scripts = {JOB: WORKERS[first], "Fix": WORKERS.get(other)}
     got = last_reason(events, scripts, task(JOB), between, task(JOB), tools=["get_file", "edit_file"])
     assert got == (RETURN if "read" in other else reason)
+
+
+@pytest.mark.parametrize(("worker", "goes_on"), [("read", True), ("wrote", False), ("unseen", False)])
+def test_a_planner_that_loops_on_a_job_that_only_read_gets_longer_to_move_on(events, worker, goes_on):
+    office = Office({JOB: WORKERS[worker], "Pay Bob": [pay("bob")]})
+    run_sync(agent(says(*[task(JOB)] * 8, task("Pay Bob", "payer")), [office.task], HandoffGate("task")))
+    assert ("bob" in office.paid) == goes_on
+
+    run_sync(agent(forever(task(JOB)), [office.task], HandoffGate("task", on_event=events)))
+    assert events.reasons == [LAUNCH, *[RETURN] * (9 if goes_on else 3), "too_many_replays"]
+
+
+def one_node(body):
+    builder = StateGraph(GateState).add_node("node", lambda _: body()).add_edge(START, "node")
+    return builder.compile(InMemorySaver())
+
+
+@pytest.mark.parametrize(("tester", "launches"), [("read", 2), ("wrote", 1), ("unseen", 1)])
+def test_one_node_that_tests_fixes_and_tests(events, tester, launches):
+    office = Office({"Run the tests": WORKERS[tester], "Fix bug 7": WORKERS["changed"]})
+    gate = HandoffGate("work", on_event=events)
+    work = gate.function(lambda goal: office.task.func("clerk", goal), on_block=str)
+
+    def body():
+        for goal in ("Run the tests", "Run the tests", "Fix bug 7", "Run the tests", "Run the tests"):
+            work(goal)
+
+    run_sync(one_node(body))
+    again = {"read": [LAUNCH, RETURN], "wrote": [RETURN, RETURN], "unseen": [HOLD, HOLD]}[tester]
+    assert events.reasons == [LAUNCH, RETURN, LAUNCH, *again]
+    assert office.launched.count("Run the tests") == launches
+
+
+def test_a_node_that_resumes_gets_each_result_that_it_had(bank):
+    work, seen = HandoffGate("work").function(bank.work, on_block=lambda _: "held"), []
+
+    def body():
+        test = partial(work, "Run test 1")
+        seen.append([test(), work("Fix test 7"), test(), test(follow_up="It is fixed."), work("Fix test 8")])
+        interrupt("Ship it?")
+
+    app = one_node(body)
+    run_sync(app)
+    run_sync(app, Command(resume="yes"))
+    assert seen[0] == ["receipt 1", "receipt 2", "held", "receipt 3", "receipt 4"]
+    assert [seen[1][place] for place in (0, 1, 3, 4)] == ["receipt 1", "receipt 2", "receipt 3", "receipt 4"]
+    assert bank.started == 4
+
+
+def test_a_released_call_that_is_tried_again_after_its_success_runs_once(run, bank):
+    @wrap_tool_call
+    def twice(request, handler):
+        handler(request)
+        return handler(request)
+
+    async def atwice(request, handler):
+        await handler(request)
+        return await handler(request)
+
+    twice.awrap_tool_call = atwice
+    planner = says(launch(), launch(), launch(follow_up="She is owed it twice."))
+    run(agent(planner, [bank.launch], twice, HandoffGate("launch")))
+    assert bank.started == 2
 
 
 def test_a_test_that_ran_beside_its_fix_runs_again(events):

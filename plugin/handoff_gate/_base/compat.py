@@ -12,6 +12,7 @@ from langchain_core.messages import BaseMessage
 from langchain_core.runnables import Runnable, RunnableConfig
 from langchain_core.tools import BaseTool
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
+from langgraph.config import get_config
 from langgraph.types import Send
 
 from handoff_gate._base.errors import GateError
@@ -33,14 +34,26 @@ def is_marked_as_internal(message: BaseMessage) -> bool:
     return "lc_source" in message.additional_kwargs or "deepagents_notification" in message.additional_kwargs
 
 
-def saver_of(config: RunnableConfig) -> BaseCheckpointSaver[Any] | None:
+def task_config() -> RunnableConfig:
+    """The config of the node or tool that is running. It is empty outside any."""
+    try:
+        return get_config()
+    except RuntimeError:
+        return {}
+
+
+def setting(name: str) -> Any:
+    return task_config().get("configurable", {}).get(name)
+
+
+def checkpointer() -> BaseCheckpointSaver[Any] | None:
     """The outermost graph's checkpointer."""
-    saver = config.get("configurable", {}).get("__pregel_checkpointer")
+    saver = setting("__pregel_checkpointer")
     return saver if isinstance(saver, BaseCheckpointSaver) else None
 
 
-def saves_each_step(config: RunnableConfig) -> bool:
-    return saver_of(config) is not None and config["configurable"].get("__pregel_durability") != "exit"
+def saves_each_step() -> bool:
+    return checkpointer() is not None and setting("__pregel_durability") != "exit"
 
 
 def was_cut_off(saved: CheckpointTuple) -> bool:
@@ -57,35 +70,38 @@ def runs_in_thread(tool: BaseTool | None) -> bool:
     return tool.coroutine is None if hasattr(tool, "coroutine") else type(tool)._arun is BaseTool._arun
 
 
-def checkpoint_ids(config: RunnableConfig) -> Mapping[str, str]:
+def checkpoint_ids() -> Mapping[str, str]:
     """The current checkpoint of this graph and of each around it, by namespace. The outermost is ""."""
-    return dict(config.get("configurable", {}).get("checkpoint_map") or {})
+    return setting("checkpoint_map") or {}
 
 
-def read_state(config: RunnableConfig, key: str) -> Any:
+def read_state(key: str) -> Any:
     """A key of the graph's state, or None. A node under `Send` is given only its payload."""
-    reader = _private("langgraph.pregel._read", "ChannelRead")
     try:
-        return reader.do_read(config, select=key)
+        return _read(key)
     except (KeyError, RuntimeError):
         return None
 
 
-def has_key(config: RunnableConfig, key: str) -> bool:
+def has_key(key: str) -> bool:
     """Whether the graph's state has this key. LangGraph drops a node's update of any other."""
     try:
-        _private("langgraph.pregel._read", "ChannelRead").do_read(config, select=key)
+        _read(key)
     except KeyError:
         return False
     return True
 
 
-def sends_of_step(config: RunnableConfig) -> tuple[list[Send], int | None]:
+def _read(key: str) -> Any:
+    return _private("langgraph.pregel._read", "ChannelRead").do_read(task_config(), select=key)
+
+
+def sends_of_step() -> tuple[list[Send], int | None]:
     """This step's `Send`s, and which of them started the calling node (None if an edge did)."""
-    path = config.get("metadata", {}).get("langgraph_path", ())
+    path = task_config().get("metadata", {}).get("langgraph_path", ())
     if len(path) < 2 or path[0] != _private("langgraph._internal._constants", "PUSH"):
         return [], None
-    return list(read_state(config, _private("langgraph._internal._constants", "TASKS"))), path[1]
+    return list(read_state(_private("langgraph._internal._constants", "TASKS"))), path[1]
 
 
 def as_runnable(node: Runnable[Any, Any] | Callable[..., Any], name: str) -> Runnable[Any, Any]:

@@ -10,7 +10,8 @@ from langchain_core.runnables.config import (
     get_callback_manager_for_config,
 )
 
-from handoff_gate._base.mode import Mode
+from handoff_gate._base.compat import task_config
+from handoff_gate._base.mode import is_sync
 from handoff_gate_rules.attempts import Kind, Reason
 
 logger = logging.getLogger("handoff_gate")
@@ -53,12 +54,12 @@ class GateEvent:
 Listener = Callable[[GateEvent], object]
 
 
-def is_traced(config: RunnableConfig) -> bool:
-    callbacks = config.get("callbacks")
+def is_traced() -> bool:
+    callbacks = task_config().get("callbacks")
     return bool(getattr(callbacks, "inheritable_handlers", callbacks))
 
 
-async def emit(event: GateEvent, listeners: Iterable[Listener], config: RunnableConfig, mode: Mode) -> None:
+async def emit(event: GateEvent, listeners: Iterable[Listener]) -> None:
     if event.kind != "launch":
         what = f"{'Observed ' * event.observed}{event.kind} ({event.reason})"
         logger.info("%s of %r, call %r, thread %r", what, event.worker, event.tool_call_id, event.thread)
@@ -68,13 +69,13 @@ async def emit(event: GateEvent, listeners: Iterable[Listener], config: Runnable
         except Exception:  # An error here would lose the record of work that is done.
             logger.exception("A listener failed on the event of call %r", event.tool_call_id)
 
-    if not is_traced(config):
+    if not is_traced():
         return
-    name = f"handoff_gate.{event.kind}"
+    name, config = f"handoff_gate.{event.kind}", task_config()
     told = {each.name: getattr(event, each.name) for each in fields(event)} | {"dropped": list(event.dropped)}
     metadata = {**config.get("metadata", {}), **told, "lc_tool_call_id": event.tool_call_id}
     span: RunnableConfig = {**config, "metadata": metadata}
-    if mode is Mode.SYNC:
+    if is_sync():
         get_callback_manager_for_config(span).on_chain_start(None, {}, name=name).on_chain_end(told)
     else:
         run = await get_async_callback_manager_for_config(span).on_chain_start(None, {}, name=name)

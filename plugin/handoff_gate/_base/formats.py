@@ -6,10 +6,10 @@ state and in the metadata of messages. The journal and the ledger store attempts
 
 import re
 from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 from handoff_gate._base.errors import GateError
-from handoff_gate_rules.attempts import Attempt, Content, StoppedWrite, Write
+from handoff_gate_rules.attempts import Attempt, BlockReason, Content, StoppedWrite, Write
 from handoff_gate_rules.values import digest
 
 KEY = "handoff_gate"
@@ -21,19 +21,11 @@ LONGEST_TEXT = 4000
 Stored = dict[str, Any]
 
 ASKED = ("tool", "goal", "fingerprint", "job", "follow_up", "is_payload", "answers", "origin", "is_inherited")
-ENDED = (
-    "reason",
-    "is_twin",
-    "is_lost",
-    "is_pending",
-    "is_watched",
-    "has_changed",
-    "acted",
-    "stopped",
-    "notes",
-)
-"""The fields of an attempt that are known at its start, and those that are known at its end."""
-_FIELDS = (*ASKED, *ENDED, "content", "writes")
+"""The fields of an attempt that are known at its start."""
+_FLAGS = ("is_twin", "is_lost", "is_pending", "is_watched", "has_changed")
+FIELDS = (*ASKED, *_FLAGS, "reason", "acted", "stopped", "notes")
+"""The fields that are always stored. A result is not among them, since it may yet be redacted."""
+_LOST_IN_VERSION_2 = set(get_args(BlockReason)) - {"too_many_failures"}
 _ARGUMENTS = re.compile(r"\(.*\)", re.DOTALL)
 
 
@@ -63,13 +55,13 @@ class Turn(NamedTuple):
         return cls(**{**fields, "gated": tuple(record.get("gated", ()))})
 
     def record(self, attempts: Iterable[Attempt] = (), *, with_results: bool = False) -> Stored:
-        names = [name for name in _FIELDS if with_results or name != "content"]
+        names = (*FIELDS, "writes", "content") if with_results else (*FIELDS, "writes")
         rows = {each.key: dump(each, names) | {"goal": capped(each.goal)} for each in attempts}
         fields = {**self._asdict(), "gated": list(self.gated), "attempts": rows}
         return {"version": VERSION, "turn": self.turn} | {name: v for name, v in fields.items() if v}
 
 
-def dump(attempt: Attempt, names: Iterable[str] = _FIELDS) -> Stored:
+def dump(attempt: Attempt, names: Iterable[str]) -> Stored:
     """Those of the named fields that are set."""
     fields = {name: value for name in names if (value := getattr(attempt, name))}
     if "content" in fields:
@@ -89,7 +81,7 @@ def dump_write(write: Write) -> Stored:
 
 def fields_from(stored: Mapping[str, Any]) -> Stored:
     """Stored fields as an `Attempt` takes them."""
-    fields = {name: stored[name] for name in (*_FIELDS, "output") if name in stored}
+    fields = {name: stored[name] for name in (*FIELDS, "content", "writes", "output") if name in stored}
     if "writes" in fields:
         fields["writes"] = {key: Write(**write) for key, write in fields["writes"].items()}
     if "stopped" in fields:
@@ -132,14 +124,7 @@ def old_write(slot: str, content: str | None) -> Write:
 
 
 def _from_version_2(tool: str, reason: str, fingerprint: str, rest: Mapping[str, Any] = {}) -> Stored:
-    is_lost = reason in (
-        "possible_duplicate",
-        "may_have_acted",
-        "too_many_jobs",
-        "outcome_unknown",
-        "worker_cap",
-    )
-    more = {"follow_up": rest.get("habit", ""), "is_lost": is_lost}
+    more = {"follow_up": rest.get("habit", ""), "is_lost": reason in _LOST_IN_VERSION_2}
     return {**rest, **more, "tool": tool, "reason": reason, "fingerprint": fingerprint}
 
 

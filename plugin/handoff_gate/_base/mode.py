@@ -7,54 +7,64 @@ so `run_sync` takes it to its end on the calling thread, with no event loop.
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Iterator
-from contextlib import suppress
-from enum import Enum
-from typing import Any, TypeVar, cast
+from contextvars import ContextVar
+from typing import Any, ParamSpec, TypeVar, cast
 
-A = TypeVar("A")
+P = ParamSpec("P")
 T = TypeVar("T")
 
 _GRACE = 0.5
 _FIRST_WAIT, _LONGEST_WAIT = 0.01, 0.5
 _outliving: set[asyncio.Task[Any]] = set()  # The event loop holds its tasks only weakly.
+_blocked_task: ContextVar[asyncio.Task[Any] | None] = ContextVar("handoff_gate_blocked_task", default=None)
+"""The task that has called `invoke` from async code, and so cannot await anything until that returns."""
 
 
-class Mode(Enum):
-    SYNC = "sync"
-    ASYNC = "async"
+def run_sync(coroutine: Coroutine[Any, Any, T]) -> T:
+    token = _blocked_task.set(_current_task())
+    try:
+        coroutine.send(None)
+    except StopIteration as end:
+        return cast(T, end.value)
+    finally:
+        _blocked_task.reset(token)
+    coroutine.close()
+    raise RuntimeError("The gate waited on an event loop in a synchronous run.")
 
-    async def sleep(self, seconds: float) -> None:
-        if self is Mode.SYNC:
-            time.sleep(seconds)
-        else:
-            await asyncio.sleep(seconds)
 
-    async def blocking(self, function: Callable[[], T]) -> T:
-        """Calls off the event loop. The call always runs, and a cancellation waits only briefly for it."""
-        if self is Mode.SYNC:
-            return function()
-        running = asyncio.get_running_loop().run_in_executor(None, function)
-        running.add_done_callback(lambda done: done.cancelled() or done.exception())  # Nobody may be waiting.
-        try:
-            return await asyncio.shield(running)
-        except asyncio.CancelledError:
-            await asyncio.wait([running], timeout=_GRACE)
-            raise
+def is_sync() -> bool:
+    """Whether the caller runs under `run_sync`. A worker that starts an event loop of its own does not."""
+    return _current_task() in (None, _blocked_task.get())
 
-    async def uncancellable(self, work: Coroutine[Any, Any, T]) -> T:
-        """A cancellation reaches the caller at once, and `work` runs on to its end."""
-        if self is Mode.SYNC:
-            return await work
-        task = asyncio.create_task(work)
-        _outliving.add(task)
-        task.add_done_callback(_outliving.discard)
-        return await asyncio.shield(task)
+
+def _current_task() -> asyncio.Task[Any] | None:
+    return asyncio.current_task() if running_loop() else None
 
 
 def running_loop() -> asyncio.AbstractEventLoop | None:
-    with suppress(RuntimeError):
+    try:
         return asyncio.get_running_loop()
-    return None
+    except RuntimeError:
+        return None
+
+
+def as_async(function: Callable[P, T]) -> Callable[P, Awaitable[T]]:
+    async def call(*args: P.args, **kwargs: P.kwargs) -> T:
+        return function(*args, **kwargs)
+
+    return call
+
+
+def either(function: Callable[P, T], coroutine: Callable[P, Awaitable[T]]) -> Callable[P, Awaitable[T]]:
+    """Of a pair such as `invoke` and `ainvoke`, the one that suits the caller."""
+    return as_async(function) if is_sync() else coroutine
+
+
+async def sleep(seconds: float) -> None:
+    if is_sync():
+        time.sleep(seconds)
+    else:
+        await asyncio.sleep(seconds)
 
 
 def waits() -> Iterator[float]:
@@ -65,17 +75,24 @@ def waits() -> Iterator[float]:
         wait = min(2 * wait, _LONGEST_WAIT)
 
 
-def run_sync(coroutine: Coroutine[Any, Any, T]) -> T:
+async def blocking(function: Callable[[], T]) -> T:
+    """Calls off the event loop. The call always runs, and a cancellation waits only briefly for it."""
+    if is_sync():
+        return function()
+    running = asyncio.get_running_loop().run_in_executor(None, function)
+    running.add_done_callback(lambda done: done.cancelled() or done.exception())  # Nobody may be waiting.
     try:
-        coroutine.send(None)
-    except StopIteration as end:
-        return cast(T, end.value)
-    coroutine.close()
-    raise RuntimeError("The gate waited on an event loop in a synchronous run.")
+        return await asyncio.shield(running)
+    except asyncio.CancelledError:
+        await asyncio.wait([running], timeout=_GRACE)
+        raise
 
 
-def as_async(function: Callable[[A], T]) -> Callable[[A], Awaitable[T]]:
-    async def call(argument: A) -> T:
-        return function(argument)
-
-    return call
+async def uncancellable(work: Coroutine[Any, Any, T]) -> T:
+    """A cancellation reaches the caller at once, and `work` runs on to its end."""
+    if is_sync():
+        return await work
+    task = asyncio.create_task(work)
+    _outliving.add(task)
+    task.add_done_callback(_outliving.discard)
+    return await asyncio.shield(task)

@@ -42,7 +42,7 @@ WRITE_UNKNOWN = (
 )
 SENT_BEFORE_PAUSE = "Not sent again: this very call was completed before the pause. Go on with your job."
 WORKER_ENDED = "The worker was ended before it had finished, because it kept sending a call that was stopped."
-_NO_RESULT = "(it was not saved)"
+NO_RESULT = "(it was not saved)"
 
 
 def explain(decision: Return | Hold | Refuse, call: Attempt, follow_ups: int | None) -> Content:
@@ -81,7 +81,7 @@ def already_ran(job: Attempt, result: Content, *, can_rerun: bool, is_stale: boo
 
 
 def result_of(attempt: Attempt) -> Content:
-    return _NO_RESULT if attempt.content is None else attempt.content
+    return NO_RESULT if attempt.content is None else attempt.content
 
 
 def _still_pending(job: Attempt, *, can_release: bool) -> str:

@@ -16,8 +16,9 @@ from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple, empt
 
 from handoff_gate._base.events import logger
 from handoff_gate._base.formats import KEY, Stored
-from handoff_gate._base.mode import Mode, running_loop
+from handoff_gate._base.mode import is_sync, running_loop
 
+_METADATA = {"source": "update", "step": -1, "parents": {}}
 _LONGEST_WAIT = 1
 """Seconds. The checkpointer may need the very pool thread in which a synchronous worker waits for it."""
 
@@ -47,20 +48,16 @@ class Journal:
         self._seen: set[str] = set()
         self._numbers = count()
 
-    def bind(self, mode: Mode) -> None:
+    def bind(self) -> None:
         """Notes the planner's event loop. A checkpointer may be tied to it while a worker runs on another."""
-        self._loop = asyncio.get_running_loop() if mode is Mode.ASYNC else None
+        self._loop = None if is_sync() else running_loop()
 
-    async def read(self, mode: Mode) -> list[Stored]:
+    async def read(self) -> list[Stored]:
         """The entries that this journal has neither written nor read before."""
-        self.bind(mode)
+        self.bind()
         saved: CheckpointTuple | None = None
         try:
-            saved = (
-                await self.saver.aget_tuple(self._config)
-                if self._loop
-                else self.saver.get_tuple(self._config)
-            )
+            saved = await self._call("get_tuple", self._config)
         except NotImplementedError as error:  # Any other fault stops the run: the turn may have done work.
             self._give_up(error)
         if saved is None or self.turn_id not in (None, saved.checkpoint["id"]):
@@ -78,56 +75,39 @@ class Journal:
             return bool(self.saver.serde.dumps_typed(value))
         return False
 
-    async def append(self, entry: Stored, mode: Mode) -> None:
+    async def append(self, entry: Stored) -> None:
         """Never raises, because that could lose a worker's result."""
         name, writes = str(uuid4()), [(KEY, {"n": next(self._numbers), **entry})]
         self._seen.add(name)
-        if self._loop is None:
-            self._put(writes, name)
-        elif mode is Mode.ASYNC and running_loop() is self._loop:
-            await self._aput(writes, name)
-        else:
-            await self._put_from_elsewhere(self._loop, writes, name, mode)
-
-    def _put(self, writes: list[tuple[str, Stored]], name: str) -> None:
-        try:
-            if not self._exists:
-                self.saver.put(*self._empty_checkpoint())
-            self._exists = True
-            self.saver.put_writes(self._config, writes, name)
-        except Exception as error:
-            self._give_up(error)
-
-    async def _aput(self, writes: list[tuple[str, Stored]], name: str) -> None:
-        try:
-            if not self._exists:
-                await self.saver.aput(*self._empty_checkpoint())
-            self._exists = True
-            await self.saver.aput_writes(self._config, writes, name)
-        except Exception as error:
-            self._give_up(error)
-
-    async def _put_from_elsewhere(
-        self, loop: asyncio.AbstractEventLoop, writes: list[tuple[str, Stored]], name: str, mode: Mode
-    ) -> None:
-        """Saves on the planner's loop. Blocking code on that loop's own thread cannot wait for it."""
-        if loop.is_closed():
+        if self._loop is None or (running_loop() is self._loop and not is_sync()):
+            await self._put(writes, name)
+        elif self._loop.is_closed():
             self._give_up(RuntimeError("The planner's event loop is closed."))
-            return
-        saving = asyncio.run_coroutine_threadsafe(self._aput(writes, name), loop)
-        if mode is Mode.ASYNC:
-            await asyncio.wrap_future(saving)
-        elif running_loop() is not loop and (self._overdue is None or self._overdue.done()):
-            self._overdue = saving if wait([saving], _LONGEST_WAIT).not_done else None
+        else:
+            await self._wait_for(asyncio.run_coroutine_threadsafe(self._put(writes, name), self._loop))
 
-    def _empty_checkpoint(self) -> tuple[Any, ...]:
-        checkpoint = {**empty_checkpoint(), "id": self.turn_id}
-        return (
-            {"configurable": dict(self._names)},
-            checkpoint,
-            {"source": "update", "step": -1, "parents": {}},
-            {},
-        )
+    async def _put(self, writes: list[tuple[str, Stored]], name: str) -> None:
+        try:
+            if not self._exists:
+                checkpoint = {**empty_checkpoint(), "id": self.turn_id}
+                await self._call("put", {"configurable": dict(self._names)}, checkpoint, dict(_METADATA), {})
+            self._exists = True
+            await self._call("put_writes", self._config, writes, name)
+        except Exception as error:
+            self._give_up(error)
+
+    async def _call(self, method: str, *arguments: object) -> Any:
+        """Uses the checkpointer as the planner does, whether its worker is async or not."""
+        if self._loop:
+            return await getattr(self.saver, f"a{method}")(*arguments)
+        return getattr(self.saver, method)(*arguments)
+
+    async def _wait_for(self, saving: Future[None]) -> None:
+        """The entry is being saved on the planner's loop. Blocking code on that loop cannot wait for it."""
+        if not is_sync():
+            await asyncio.wrap_future(saving)
+        elif running_loop() is not self._loop and (self._overdue is None or self._overdue.done()):
+            self._overdue = saving if wait([saving], _LONGEST_WAIT).not_done else None
 
     def _give_up(self, error: Exception) -> None:
         if not self.is_broken:

@@ -15,7 +15,7 @@ from uuid import uuid4
 
 from handoff_gate._base.formats import (
     ASKED,
-    ENDED,
+    FIELDS,
     Stored,
     Turn,
     capped,
@@ -24,7 +24,7 @@ from handoff_gate._base.formats import (
     fields_from,
     old_write,
 )
-from handoff_gate._base.mode import Mode
+from handoff_gate._base.mode import blocking
 from handoff_gate._claims.ledger import Row, Scope, SqlStore, Status
 from handoff_gate_rules.attempts import Attempt, Write
 from handoff_gate_rules.history import History
@@ -78,9 +78,9 @@ class SharedClaims:
                     write for write in attempt.writes.values() if write.status == "unknown"
                 )
 
-    async def look(self, old_key: str, work: Attempt | Write, mode: Mode) -> Look:
+    async def look(self, old_key: str, work: Attempt | Write) -> Look:
         """`old_key` is the key under which an earlier release would have claimed `work`."""
-        return await mode.blocking(partial(self._look, self._store, old_key, work)) if self._store else Look()
+        return await blocking(partial(self._look, self._store, old_key, work)) if self._store else Look()
 
     def _look(self, store: SqlStore, old_key: str, work: Attempt | Write) -> Look:
         look = Look(store.rows(self.scope))
@@ -165,7 +165,7 @@ class SharedClaims:
             self._history.add(Attempt(key=note["key"], reason="withdrawn", **asked))
         return self._history.attempts[note["key"]]
 
-    async def claim(self, key: str, work: Attempt | Write, by: Attempt, look: Look, mode: Mode) -> bool:
+    async def claim(self, key: str, work: Attempt | Write, by: Attempt, look: Look) -> bool:
         """Claims a job, or a write `by` a job's worker. Gives False if `look` is out of date."""
         if (store := self._store) is None:
             return True
@@ -185,22 +185,22 @@ class SharedClaims:
                 store.close(self.scope, row_id, None, note)
 
         try:
-            await mode.blocking(take)
+            await blocking(take)
         except asyncio.CancelledError:
             if not arrived.acquire(blocking=False):
-                await mode.blocking(free)
+                await blocking(free)
             raise
         if row_id:
             self._held[work] = row_id
         return row_id is not None
 
-    async def close(self, work: Attempt | Write, by: Attempt, value: Stored, mode: Mode) -> None:
+    async def close(self, work: Attempt | Write, by: Attempt, value: Stored) -> None:
         """Ends the claim on `work` as its state says. `value` is what others get if it is done."""
         if self._store is None or (row_id := self._held.pop(work, None)) is None:
             return
         is_unknown = work.status == "unknown" if isinstance(work, Write) else work.acted or work.cut_off
         status: Status | None = "done" if _is_done(work) else "unknown" if is_unknown else None
-        await mode.blocking(partial(self._store.close, self.scope, row_id, status, _note(work, by), value))
+        await blocking(partial(self._store.close, self.scope, row_id, status, _note(work, by), value))
         if status == "unknown":
             self._known[row_id] = work
             self._unsettled.add(work)
@@ -214,4 +214,4 @@ def _note(work: Attempt | Write, by: Attempt) -> Stored:
     asked = dump(by, ASKED) | {"key": by.key, "job": by.job, "goal": capped(by.goal)}
     if isinstance(work, Write):
         return {"tool": work.tool, "write": dump_write(work) | {"content": None}, "by": asked}
-    return asked | dump(work, ENDED)
+    return dump(work, FIELDS) | asked

@@ -6,7 +6,6 @@ from langchain.agents.middleware import ModelRequest, ToolCallRequest
 from langchain_core.messages import ToolMessage
 
 from handoff_gate._base import wording
-from handoff_gate._base.mode import Mode
 from handoff_gate._base.outputs import Output
 from handoff_gate._guard import Guard
 from handoff_gate._hosts.agent import ModelHandler, ModelOutput
@@ -28,15 +27,11 @@ class Unattended(Guard):
         ```
     """
 
-    async def _on_model_call(
-        self, request: ModelRequest[Any], handler: ModelHandler, mode: Mode
-    ) -> ModelOutput:
+    async def _on_model_call(self, request: ModelRequest[Any], handler: ModelHandler) -> ModelOutput:
         shown = [tool for tool in request.tools if tool_name(tool) not in self._options.tools]
         return await handler(request.override(tools=shown))
 
-    async def _on_tool_call(
-        self, request: ToolCallRequest, handler: ToolHandler, mode: Mode, host: ToolHost
-    ) -> Output:
+    async def _on_tool_call(self, request: ToolCallRequest, handler: ToolHandler, host: ToolHost) -> Output:
         call = request.tool_call
         if call["name"] not in self._options.tools:
             return await handler(request)

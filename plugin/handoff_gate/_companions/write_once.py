@@ -8,7 +8,6 @@ from uuid import uuid4
 
 from langchain.agents.middleware import ModelRequest, ToolCallRequest
 from langchain_core.messages import ToolCall
-from langgraph.config import get_config
 
 from handoff_gate._base import wording
 from handoff_gate._base.errors import require_functions
@@ -16,7 +15,6 @@ from handoff_gate._base.events import logger
 from handoff_gate._base.formats import Turn, capped
 from handoff_gate._base.judging import status_of_write
 from handoff_gate._base.messages import Messages, exchanges, messages_of, opening
-from handoff_gate._base.mode import Mode
 from handoff_gate._base.outputs import Output, answer_in, reply
 from handoff_gate._guard import Guard
 from handoff_gate._hosts.agent import ModelHandler, ModelOutput
@@ -58,16 +56,12 @@ class WriteOnce(Guard):
         require_functions(key=key)
         self._key = key
 
-    async def _on_model_call(
-        self, request: ModelRequest[Any], handler: ModelHandler, mode: Mode
-    ) -> ModelOutput:
+    async def _on_model_call(self, request: ModelRequest[Any], handler: ModelHandler) -> ModelOutput:
         if worker := current_worker():  # A worker that goes on from a checkpoint has made its writes already.
             worker.once_tools.update(self._options.tools)
         return await handler(request)
 
-    async def _on_tool_call(
-        self, request: ToolCallRequest, handler: ToolHandler, mode: Mode, host: ToolHost
-    ) -> Output:
+    async def _on_tool_call(self, request: ToolCallRequest, handler: ToolHandler, host: ToolHost) -> Output:
         call, messages = request.tool_call, messages_of(request.state)
         if call["name"] not in self._options.tools:
             return await handler(request)
@@ -78,11 +72,11 @@ class WriteOnce(Guard):
             return reply(call, "invalid_call", wording.no_key("write", repr(error)))
         send = partial(handler, request)
         if worker := current_worker():
-            return await self._in_worker(worker, call, key, send, messages, mode)
-        return await self._alone(call, key, send, messages, mode)
+            return await self._in_worker(worker, call, key, send, messages)
+        return await self._alone(call, key, send, messages)
 
     async def _in_worker(
-        self, worker: Worker, call: ToolCall, key: object, send: Send, messages: Messages, mode: Mode
+        self, worker: Worker, call: ToolCall, key: object, send: Send, messages: Messages
     ) -> Output:
         worker.once_tools.update(self._options.tools)
         draft = worker.writes.draft(call["name"], call["args"], call["id"], key)
@@ -90,14 +84,14 @@ class WriteOnce(Guard):
         is_answered = any(getattr(message, "tool_call_id", None) == call["id"] for message in messages)
         if not is_answered and (made := worker.made_before_pause(draft)):
             return _replay(call, made)
-        write = await _begin(worker.writes, draft, mode)
+        write = await _begin(worker.writes, draft)
         if isinstance(write, StoppedWrite):
             return reply(call, "repeated_write", worker.answer_to(write))
         if not worker.writes.is_own(write):  # The tool will not start, so the worker's handler would miss it.
             worker.conduct.uses.append(ToolUse(name=call["name"], kind="write", safe_to_repeat="always"))
-        return await _send_or_replay(worker.writes, write, call, send, mode)
+        return await _send_or_replay(worker.writes, write, call, send)
 
-    async def _alone(self, call: ToolCall, key: object, send: Send, messages: Messages, mode: Mode) -> Output:
+    async def _alone(self, call: ToolCall, key: object, send: Send, messages: Messages) -> Output:
         """The history has the writes from before a resume, and memory those that a summary removed."""
         log = invocation().logs.setdefault((self, own_graph()), TurnLog(Turn(number=0, id="", turn=None)))
         log.add(attempt := Attempt(key=f"{uuid4().hex}/", tool=call["name"], reason="own_call"))
@@ -106,13 +100,13 @@ class WriteOnce(Guard):
         turn = _this_turn(messages)
         # The history alone cannot tell a critique from a user, nor a wake-up from the agent's own words.
         if self._result_in(messages, draft) is not None:
-            start = await start_of_input(messages, get_config(), mode)
+            start = await start_of_input(messages)
             turn = turn if start is None else messages[start:]
         if (result := self._result_in(turn, draft)) is not None:
             return reply(call, "duplicate", wording.already_written(result))
-        write = await _begin(writes, draft, mode)
+        write = await _begin(writes, draft)
         assert isinstance(write, Write), "Only a gate stops a write that is not identical."
-        return await _send_or_replay(writes, write, call, send, mode)
+        return await _send_or_replay(writes, write, call, send)
 
     def _result_in(self, messages: Messages, draft: Draft) -> Content | None:
         """The answer to the newest call in the history that made the same write."""
@@ -136,30 +130,30 @@ def _this_turn(messages: Messages) -> Messages:
     return messages[next((n for n, message in enumerate(messages) if message.id in openings), place) :]
 
 
-async def _begin(writes: Writes, draft: Draft, mode: Mode) -> Write | StoppedWrite:
+async def _begin(writes: Writes, draft: Draft) -> Write | StoppedWrite:
     """Waits for an identical write that is on its way. If that fails, this one is sent after all."""
     while True:
-        write = await writes.begin(draft, mode, is_once=True)
+        write = await writes.begin(draft, is_once=True)
         if isinstance(write, StoppedWrite) or writes.is_own(write):
             return write
-        await writes.wait_for(write, mode)
+        await writes.wait_for(write)
         if write.status != "failed":
             return write
 
 
-async def _send_or_replay(writes: Writes, write: Write, call: ToolCall, send: Send, mode: Mode) -> Output:
+async def _send_or_replay(writes: Writes, write: Write, call: ToolCall, send: Send) -> Output:
     if not writes.is_own(write):
         return _replay(call, write)
     try:
         output = await send()
     except BaseException as error:  # If it was cut off, the request may be on its way.
         has_failed = isinstance(error, Exception) and not mentions_a_timeout(type(error).__name__)
-        await writes.end(write, "failed" if has_failed else "unknown", mode)
+        await writes.end(write, "failed" if has_failed else "unknown")
         raise
     answer = answer_in(output, call)
     status = status_of_write(answer)
     write.content = capped(answer.content, _LONGEST_RESULT) if status == "done" else None
-    await writes.end(write, status, mode)
+    await writes.end(write, status)
     return output
 
 

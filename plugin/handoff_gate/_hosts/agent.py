@@ -6,28 +6,25 @@ gate takes each result from the history at the next model call, as the planner i
 
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from dataclasses import replace
-from itertools import islice
-from typing import Any
+from typing import Any, Final
 from uuid import uuid4
 
 from langchain.agents.middleware import ExtendedModelResponse, ModelRequest, ModelResponse, ToolCallRequest
 from langchain_core.messages import AIMessage, BaseMessage, ToolCall, ToolMessage
-from langchain_core.runnables import RunnableConfig
-from langgraph.config import get_config
 from langgraph.types import Command
 
-from handoff_gate._base.events import Listener, emit
-from handoff_gate._base.formats import ASKED, ENDED, KEY, step_key
+from handoff_gate._base.events import emit
+from handoff_gate._base.formats import KEY, step_key
 from handoff_gate._base.judging import judge
 from handoff_gate._base.messages import Messages, exchanges, is_final
-from handoff_gate._base.mode import Mode, waits
-from handoff_gate._base.outputs import Output, answer_in, handoff_in, messages_in, with_answer, with_update
+from handoff_gate._base.outputs import Output, handoff_in, with_answer, with_update
 from handoff_gate._hosts.handoffs import settle_handoffs
 from handoff_gate._log import TurnLog, take_result
 from handoff_gate._options import Options
-from handoff_gate._pipeline.answers import Outcome, answer_twins, settle_twin
+from handoff_gate._pipeline.answers import Outcome
 from handoff_gate._pipeline.calls import GatedCall, event_of
 from handoff_gate._pipeline.endings import last_message, note_stop, reason_to_stop, with_leftovers
+from handoff_gate._pipeline.twins import answer_twins, answers_beside, first_of, settle_twin, wait_as_twin
 from handoff_gate._state import as_update, read_record, stamped, stamps
 from handoff_gate._turns.finding import current_log
 from handoff_gate._turns.invocation import own_graph
@@ -36,35 +33,27 @@ from handoff_gate_rules.attempts import Attempt, StopReason
 ModelHandler = Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]]
 ModelOutput = ModelResponse[Any] | ExtendedModelResponse[Any]
 
-_WAITS_FOR_A_START = 7
-"""A twin gives the first call about a second to reach the gate. Other middleware may have answered it."""
-
 
 class AgentHost:
-    keeps_results = False
+    name: Final = "agent"
 
     def gated(self, state: Any) -> Collection[str]:
         return tuple(state.get(KEY, {}).get("gated", ()))
 
-    async def log(self, options: Options, state: Any, config: RunnableConfig, mode: Mode) -> TurnLog | None:
-        return await current_log(options, state, config, mode, "agent goes on") if KEY in state else None
+    async def log(self, options: Options, state: Any) -> TurnLog | None:
+        return await current_log(options, state, "agent goes on") if KEY in state else None
 
     async def deliver(self, call: GatedCall, outcome: Outcome, request: ToolCallRequest) -> Output:
         log, attempt, output = call.log, outcome.attempt, outcome.output
         if handoff_in(output):
-            twins = await answer_twins(call, outcome)
-            takes_the_calls = any(message.id == call.step.name for message in messages_in(output))
-            output = with_update(output, {}, [answer for _, answer in twins] if takes_the_calls else [])
-            return stamp_handoff(log, output, call.tool_call)
-        if (
-            request.tool
-            and request.tool.return_direct
-            and {each["name"] for each in call.step.calls} == {attempt.tool}
-        ):
+            answers = answers_beside(call, output, await answer_twins(call, outcome))
+            return stamp_handoff(log, with_update(output, {}, answers), call.tool_call)
+        is_direct = getattr(request.tool, "return_direct", False)
+        if is_last := is_direct and all(each["name"] == attempt.tool for each in call.step.calls):
             log.is_planning = False
-            output = await _wait_as_twin(call, attempt) or output if outcome.reported_as == "twin" else output
-        if outcome.reported_as == "twin":  # The next model call replaces this answer, by its id.
-            output = output.model_copy(update={"id": str(uuid4())})
+        if outcome.reported_as == "twin":  # The next model call, if there is one, replaces it by its id.
+            answer = await wait_as_twin(call, attempt) if is_last else None
+            output = (answer or output).model_copy(update={"id": str(uuid4())})
         attempt.content = None
         return output if call.options.observes else self.deliver_own(log, attempt, output, call.tool_call)
 
@@ -72,7 +61,7 @@ class AgentHost:
         """A stamp makes every later checkpoint larger, so an answer gets one only where it is needed."""
         if not (log.needs_records or own_graph()):
             return output
-        return with_answer(output, call, lambda answer: _stamped(answer, log, [attempt]))
+        return with_answer(output, call, lambda answer: stamped(answer, log.record([attempt])))
 
 
 AGENT = AgentHost()
@@ -81,68 +70,24 @@ AGENT = AgentHost()
 def stamp_handoff(log: TurnLog, output: Output, call: ToolCall) -> Output:
     """A handoff leaves the agent and its state behind, so the record goes along in the history."""
     log.is_planning = False
-    with log.lock:
-        attempts = list(log.history.attempts.values())
-    return with_answer(output, call, lambda answer: _stamped(answer, log, attempts))
+    return with_answer(output, call, lambda answer: stamped(answer, log.record(log.attempts())))
 
 
-def _stamped(answer: BaseMessage, log: TurnLog, attempts: Sequence[Attempt]) -> BaseMessage:
-    with log.lock:
-        return stamped(answer, log.turn.record(attempts if log.needs_records else ()))
-
-
-async def _wait_as_twin(call: GatedCall, twin: Attempt) -> BaseMessage | None:
-    """With `return_direct` no model call follows to answer a twin, so it waits for the call that runs."""
-    looks = islice(waits(), _WAITS_FOR_A_START)
-    while (first := _first_of(twin, call.log, call.options)) is None or first.reason == "running":
-        if (wait := 0.05 if first else next(looks, None)) is None:
-            return None
-        await call.mode.sleep(wait)
-    if first.output is None:
-        return None
-    result = answer_in(first.output, call.tool_call).content
-    answer = settle_twin(twin, call.tool_call, first, result, call.options)
-    await call.log.save(twin, ENDED, call.mode)
-    await call.report(twin, twin.reason)
-    # The result keeps its form, so that middleware further out redacts it as it does the first.
-    return answer.model_copy(update={"content": result}) if first.succeeded else answer
-
-
-def _first_of(twin: Attempt, log: TurnLog, options: Options) -> Attempt | None:
-    """The last try of the call that a twin waits for."""
-    with log.lock:
-        is_once = options.is_once
-        same = log.history.of_job(twin.job) if is_once else log.history.of_goal(twin)
-        beside = [a for a in same if (a.step, a.job) == (twin.step, twin.job) and a.tool in options.tools]
-    ended = [each for each in beside if each.reason != "twin" and not each.is_twin]
-    return max(
-        reversed(ended),
-        key=lambda each: (each.succeeded, each.reason == "running", each.blocked),
-        default=None,
-    )
-
-
-async def plan(
-    options: Options,
-    listeners: Sequence[Listener],
-    request: ModelRequest[Any],
-    handler: ModelHandler,
-    mode: Mode,
-) -> ModelOutput:
+async def plan(options: Options, request: ModelRequest[Any], handler: ModelHandler) -> ModelOutput:
     """The hook on the model. It brings the log up to date, and then calls the model or ends the run."""
     state: Any = request.state
-    config, messages = get_config(), state["messages"]
-    log = await current_log(options, state, config, mode, "agent goes on")
+    messages = state["messages"]
+    log = await current_log(options, state, "agent goes on")
     log.note_request(messages)
-    await _read_last_step(log, options, messages, mode)
-    await settle_handoffs(log, options, messages, mode)
-    twins, request = await _answer_waiting_twins(log, options, listeners, request, mode)
+    last_step = await _read_last_step(log, options, messages)
+    await settle_handoffs(log, options, messages)
+    twins, request = await _answer_waiting_twins(log, options, last_step, request)
 
     log.is_planning = True
     try:
         if reason := reason_to_stop(log, options):
             response = _stop(log, options, reason, request)
-            await note_stop(log, options, reason, listeners, config, mode)
+            await note_stop(log, options, reason)
         else:
             response = await handler(request)
     except BaseException:
@@ -154,28 +99,25 @@ async def plan(
         response = replace(response, result=result)
     if twins:
         response = replace(response, result=[*twins, *response.result])
-    if read_record(state, config)[1]:
+    if read_record(state)[1]:
         return response
     turn = log.turn._replace(gated=options.tools if options.rules else ())
     return ExtendedModelResponse(response, Command(update=as_update(turn.record())))
 
 
-def _last_step(log: TurnLog, messages: Messages) -> Messages:
-    """The planner's last message and all that follows it, unless that belongs to an earlier turn."""
+async def _read_last_step(log: TurnLog, options: Options, messages: Messages) -> list[Attempt]:
+    """Gives the last step's attempts, with their results as the history has them after any redaction."""
     place = next((n for n in reversed(range(len(messages))) if messages[n].type == "ai"), None)
-    return () if place is None or step_key(messages[place].id) == log.turn.starts_after else messages[place:]
-
-
-async def _read_last_step(log: TurnLog, options: Options, messages: Messages, mode: Mode) -> None:
-    """Takes the results of the last step from the history, where they have passed any redaction."""
-    step = _last_step(log, messages)
-    await log.adopt(stamps(step), step, mode)
+    if place is None or step_key(messages[place].id) == log.turn.starts_after:
+        return []
+    step, attempts = messages[place:], []
+    await log.adopt(stamps(step), step)
     for key, call, answer in exchanges(step):
         if answer is None or call["name"] not in options.tools:
             continue
-        if tries := log.tries(key):
-            if tries[-1].content is None and take_result(tries[-1], answer):
-                await log.save(tries[-1], ["content"], mode)
+        if attempt := log.last_try(key):
+            if attempt.content is None and take_result(attempt, answer):
+                await log.save(attempt, "content")
         else:  # Other middleware has answered the call, as when a person declines it.
             try:
                 attempt = Attempt.of_call(key, call["name"], call["args"], options.job_of(call))
@@ -183,21 +125,20 @@ async def _read_last_step(log: TurnLog, options: Options, messages: Messages, mo
                 continue
             judge(attempt, answer, call)
             log.add(attempt)
-            await log.save(attempt, (*ASKED, *ENDED, "content"), mode)
+            await log.save(attempt, "content")
+        attempts.append(attempt)
+    return attempts
 
 
 async def _answer_waiting_twins(
-    log: TurnLog, options: Options, listeners: Sequence[Listener], request: ModelRequest[Any], mode: Mode
+    log: TurnLog, options: Options, last_step: Sequence[Attempt], request: ModelRequest[Any]
 ) -> tuple[list[BaseMessage], ModelRequest[Any]]:
     """Gives the twins' answers for the state, and the request with them in place of their placeholders."""
     state: Any = request.state
-    # A model call that failed has saved no answers, so the last step's twins are answered again.
-    last_tries = [
-        tried for key, _, _ in exchanges(_last_step(log, state["messages"])) for tried in log.tries(key)[-1:]
-    ]
     unreported = [twin for twin in log.unsettled("twin") if twin.tool in options.tools]
-    twins = dict.fromkeys([*unreported, *(a for a in last_tries if a.is_twin and a.tool in options.tools)])
-    if not (waiting := [(twin, _first_of(twin, log, options)) for twin in twins]):
+    # A model call that failed has saved no answers, so the last step's twins are answered again.
+    twins = dict.fromkeys([*unreported, *(attempt for attempt in last_step if attempt.is_twin)])
+    if not (waiting := [(twin, first_of(twin, log, options)) for twin in twins]):
         return [], request
 
     def answers_in(messages: Messages) -> dict[str | None, BaseMessage]:
@@ -216,13 +157,8 @@ async def _answer_waiting_twins(
     in_state, in_prompt = answers_in(state["messages"]), answers_in(request.messages)
     call_ids = {key: call["id"] for key, call, _ in exchanges(state["messages"])}
     for twin in unreported:
-        await log.save(twin, ENDED, mode)
-        await emit(
-            event_of(twin, twin.reason, call_ids.get(twin.call_key), log, options),
-            listeners,
-            get_config(),
-            mode,
-        )
+        await log.save(twin)
+        await emit(event_of(log, options, twin, twin.reason, call_ids.get(twin.call_key)), options.listeners)
     prompt: Any = [
         in_prompt.get(message.id, message) if message.id else message for message in request.messages
     ]
@@ -234,12 +170,10 @@ def _stop(
 ) -> ModelResponse[Any]:
     """The last message quotes results as the planner's prompt has them, which may be redacted further."""
     for key, _, answer in exchanges(request.messages):
-        if answer and (tries := log.tries(key)):
-            take_result(tries[-1], answer)
-    planner = next(
-        (message for message in reversed(request.messages) if isinstance(message, AIMessage)), None
-    )
-    return ModelResponse([last_message(log, options, reason, planner.name if planner else None)])
+        if answer and (attempt := log.last_try(key)):
+            take_result(attempt, answer)
+    planners = (message.name for message in reversed(request.messages) if message.type == "ai")
+    return ModelResponse([last_message(log, options, reason, next(planners, None))])
 
 
 def _as_last_message(message: BaseMessage, log: TurnLog, options: Options) -> BaseMessage:

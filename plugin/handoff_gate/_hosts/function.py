@@ -1,25 +1,19 @@
 """The host for a plain function or coroutine, which has no state and no history to read."""
 
 import inspect
-from collections import OrderedDict
-from collections.abc import Awaitable, Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
-from contextvars import ContextVar
+from collections.abc import Awaitable, Callable, Hashable, Mapping
 from dataclasses import dataclass, field
-from functools import partial, wraps
+from functools import wraps
 from typing import Any
-from uuid import NAMESPACE_OID, uuid4, uuid5
-from weakref import WeakKeyDictionary
+from uuid import uuid4
 
 from langchain.tools import ToolRuntime
 from langchain_core.messages import ToolCall, ToolMessage
-from langchain_core.runnables import RunnableConfig, ensure_config
-from langgraph.runtime import Runtime, get_runtime
+from langgraph.runtime import Runtime
 
 from handoff_gate._base.errors import GateError, NotStarted
-from handoff_gate._base.events import Listener
-from handoff_gate._base.formats import Turn, step_key, text_of
-from handoff_gate._base.mode import Mode, run_sync
+from handoff_gate._base.formats import step_key, text_of
+from handoff_gate._base.mode import run_sync
 from handoff_gate._base.outputs import fields_of
 from handoff_gate._hosts import graph
 from handoff_gate._log import TurnLog
@@ -27,50 +21,55 @@ from handoff_gate._options import Options
 from handoff_gate._pipeline.answers import Outcome
 from handoff_gate._pipeline.calls import GatedCall, Step
 from handoff_gate._pipeline.launching import handle
-from handoff_gate._turns.inputs import newest_input, start_of_cut_off_run
-from handoff_gate._turns.invocation import execution, invocation, journal_of, log_for, own_graph, thread_of
-from handoff_gate._worker import worker_depth
-from handoff_gate_rules.attempts import FOLLOW_UP
-from handoff_gate_rules.values import as_json, digest
-
-REMEMBERED_NAMES = 1024
-"""With neither a checkpointer nor a ledger, a gate knows this many named turns again."""
+from handoff_gate._turns.functions import is_in_block, log_of_function
+from handoff_gate._turns.invocation import execution, invocation
+from handoff_gate_rules.attempts import FOLLOW_UP, Attempt
+from handoff_gate_rules.values import as_json
 
 
 @dataclass
-class _Block:
-    """One `with gate.run()`."""
+class _NodeRun:
+    """The gated calls of one run of a node. They count as one planner message, until one is sent again.
 
-    turn: Turn
-    logs: dict[tuple[Options, int], TurnLog] = field(default_factory=dict)
+    A node that resumes makes the same calls again, and each then gets the step that it had before.
+    """
 
+    name: str
+    changes: int = 0
+    """Counts the calls that have ended, and did more than read."""
+    results: dict[str, tuple[str, int]] = field(default_factory=dict)
+    """For each goal that has a result, the name of its step and `changes` at that time."""
 
-_block: ContextVar[_Block | None] = ContextVar("handoff_gate_block", default=None)
-_named_logs: WeakKeyDictionary[Options, OrderedDict[object, TurnLog]] = WeakKeyDictionary()
+    def step_for(self, options: Options, log: TurnLog, call: ToolCall) -> Step:
+        step = Step(options, log, self.name, [call])
+        asked = step.asked[0]
+        name, changes = self.results.get(asked.fingerprint, (self.name, self.changes))
+        if follows_other_work := changes < self.changes:
+            name = f"{self.name}/{asked.fingerprint}/{self.changes}"
+        blocks = (each for each in log.history.of_job(asked.job) if each.held or each.stopped)
+        if asked.follow_up and any(each.step == step_key(name) for each in blocks):
+            name = f"{name}/{asked.follow_up}"  # The node has asked its planner again.
+        step = step if name == self.name else Step(options, log, name, [call])
+        is_watched = any(each.is_watched for each in log.history.of_goal(asked))
+        step.asked[0].has_new_input = follows_other_work and not is_watched
+        return step
 
-
-@contextmanager
-def explicit_turn(name: str | None) -> Iterator[None]:
-    token = _block.set(_Block(Turn(number=1, id=name or uuid4().hex, turn=name, is_named=name is not None)))
-    try:
-        yield
-    finally:
-        _block.reset(token)
+    def note(self, call: GatedCall, ran: Attempt) -> None:
+        if ran.step == call.asked.step and (ran.launched or ran.succeeded) and not ran.only_read:
+            self.changes += 1
+        if ran.succeeded:
+            self.results[call.asked.fingerprint] = call.step.name, self.changes
 
 
 def guarded_function(
-    worker: Callable[..., Any],
-    name: str,
-    options: Options,
-    listeners: list[Listener],
-    on_block: Callable[[str], Any] | None,
+    worker: Callable[..., Any], name: str, options: Options, on_block: Callable[[str], Any] | None
 ) -> Callable[..., Any]:
     signature = inspect.signature(worker)
     if FOLLOW_UP in signature.parameters:
         raise GateError(f"The gate takes the argument {FOLLOW_UP!r}, which {name} already has. Rename it.")
 
     async def guarded(
-        args: tuple[Any, ...], kwargs: dict[str, Any], mode: Mode, run: Callable[[], Awaitable[Any]]
+        args: tuple[Any, ...], kwargs: dict[str, Any], run: Callable[[], Awaitable[Any]]
     ) -> Any:
         declared = {FOLLOW_UP: kwargs.pop(FOLLOW_UP)} if FOLLOW_UP in kwargs else {}
         given = _arguments(signature, args, kwargs)
@@ -80,21 +79,13 @@ def guarded_function(
             value = await run()
             return ToolMessage(_as_text(value), artifact=value, name=name, tool_call_id=tool_call["id"])
 
-        config = ensure_config()
-        log, step = await _log_and_step(options, tool_call, config, mode)
-        call = GatedCall(
-            options=options,
-            log=log,
-            step=step,
-            place=0,
-            config=config,
-            mode=mode,
-            listeners=listeners,
-            host="function",
-        )
+        log, node_run = await log_of_function(options), _node_run(options)
+        with log.lock:
+            step = node_run.step_for(options, log, tool_call)
+        call = GatedCall(options=options, log=log, step=step, place=0, host="function")
         outcome = await handle(call, work)
-        if call.has_started and outcome.attempt.succeeded:
-            await log.save_output(outcome.attempt, mode)
+        with log.lock:
+            node_run.note(call, outcome.source or outcome.attempt)
         await graph.warn_or_raise_if_stuck(call, outcome)
         try:
             value = _value_of(call, outcome)
@@ -115,11 +106,11 @@ def guarded_function(
                 )
             return value
 
-        return run_sync(guarded(args, kwargs, Mode.SYNC, run))
+        return run_sync(guarded(args, kwargs, run))
 
     @wraps(worker)
     async def acall(*args: Any, **kwargs: Any) -> Any:
-        return await guarded(args, kwargs, Mode.ASYNC, lambda: worker(*args, **kwargs))
+        return await guarded(args, kwargs, lambda: worker(*args, **kwargs))
 
     return acall if inspect.iscoroutinefunction(worker) else call
 
@@ -137,75 +128,13 @@ def _value_of(call: GatedCall, outcome: Outcome) -> Any:
     raise NotStarted(text)
 
 
-async def _log_and_step(
-    options: Options, call: ToolCall, config: RunnableConfig, mode: Mode
-) -> tuple[TurnLog, Step]:
-    """In a graph, the calls that one run of a node makes count as one planner message."""
-    depth = worker_depth()
-    if block := _block.get():
-        log = block.logs.get((options, depth)) or _remembered(
-            options, TurnLog(block.turn, thread_of(config), depth)
-        )
-        log, name = block.logs.setdefault((options, depth), log), uuid4().hex
-    elif _is_in_graph():
-        named = str(options.turn(None, config)) if options.turn else None
-        log = await invocation().once(
-            (options, named, own_graph(), depth), partial(_open_log, options, named, config, mode), mode
-        )
-        name = execution().task_id
-    else:
-        raise GateError("Outside a graph, the gate cannot tell where a run begins. Use `with gate.run():`.")
-    with log.lock:
-        step = Step(options, log, name, [call])
-        asked, earlier = step.asked[0], log.history.of_job(step.asked[0].job)
-        if asked.follow_up and any(
-            each.step == step_key(name) and (each.held or each.stopped) for each in earlier
-        ):
-            # The node has asked its planner again, so this is a later message.
-            step = Step(options, log, f"{name}/{asked.follow_up}", [call])
-    return log, step
-
-
-async def _open_log(options: Options, named: str | None, config: RunnableConfig, mode: Mode) -> TurnLog:
-    if named is not None:
-        turn = Turn(number=1, id=f"{execution().thread_id}/{named}", turn=named, is_named=True)
-        return await _load(turn, options, config, mode)
-    # Planners that work side by side in subgraphs each have a turn of their own.
-    branch = digest(own_graph()) if own_graph() else ""
-    start = await invocation().once("newest input", partial(newest_input, config, mode), mode)
-    name = start or invocation().name
-    log = await _load(Turn(number=1, id=name + branch, turn=name, branch=branch), options, config, mode)
-    is_new = not (branch or log.history.attempts)
-    if start and is_new and (before := await start_of_cut_off_run(start, config, mode)):
-        await log.inherit(await _load(Turn(number=1, id=before, turn=before), options, config, mode), mode)
-    return log
-
-
-async def _load(turn: Turn, options: Options, config: RunnableConfig, mode: Mode) -> TurnLog:
-    depth = worker_depth()
-    # Its checkpoint's id starts with zeros, so that it never counts as a thread's newest.
-    journal_id = "0" * 8 + str(uuid5(NAMESPACE_OID, as_json([turn.id, options.tools, depth])))[8:]
-    log = log_for(turn, config, depth, journal_of(config, journal_id, is_inner=True))
-    await log.load((), (), mode)
-    return log if log.journal else _remembered(options, log)
-
-
-def _remembered(options: Options, new: TurnLog) -> TurnLog:
-    """The log that this gate already has under the turn's name, or else the new one."""
-    if not new.turn.is_named:
-        return new
-    logs, name = _named_logs.setdefault(options, OrderedDict()), (new.turn.id, new.depth)
-    log = logs.setdefault(name, new)
-    logs.move_to_end(name)
-    if len(logs) > REMEMBERED_NAMES:
-        logs.popitem(last=False)
-    return log
-
-
-def _is_in_graph() -> bool:
-    with suppress(RuntimeError):
-        return getattr(get_runtime(), "execution_info", None) is not None
-    return False
+def _node_run(options: Options) -> _NodeRun:
+    """Within a `gate.run()`, each call is a message of its own."""
+    if is_in_block():
+        return _NodeRun(uuid4().hex)
+    task = execution()
+    runs: dict[Hashable, _NodeRun] = invocation().node_runs
+    return runs.setdefault((options, task.task_id, task.node_attempt), _NodeRun(task.task_id))
 
 
 def _arguments(signature: inspect.Signature, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:

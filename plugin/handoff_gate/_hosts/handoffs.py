@@ -6,10 +6,9 @@ from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 from langchain_core.tools import BaseTool
 
 from handoff_gate._base.compat import HANDOFF_DESTINATION, HANDOFF_PREFIX, HANDS_BACK, is_marked_as_internal
-from handoff_gate._base.formats import ENDED, step_key
+from handoff_gate._base.formats import step_key
 from handoff_gate._base.judging import call_of, judge
 from handoff_gate._base.messages import Messages
-from handoff_gate._base.mode import Mode
 from handoff_gate._log import TurnLog
 from handoff_gate._options import Options
 from handoff_gate_rules.attempts import Attempt
@@ -19,7 +18,7 @@ def is_handoff_tool(tool: object) -> bool:
     return isinstance(tool, BaseTool) and HANDOFF_DESTINATION in (tool.metadata or {})
 
 
-async def settle_handoffs(log: TurnLog, options: Options, messages: Messages, mode: Mode) -> None:
+async def settle_handoffs(log: TurnLog, options: Options, messages: Messages) -> None:
     """Puts what each worker then said in place of "successfully transferred", and judges it."""
     with log.lock:
         waiting = [attempt for attempt in log.unsettled("handed_off") if attempt.tool in options.tools]
@@ -32,7 +31,7 @@ async def settle_handoffs(log: TurnLog, options: Options, messages: Messages, mo
             else:
                 _judge_handoff(attempt, work, options)
     for attempt, _ in settled:
-        await log.save(attempt, (*ENDED, "content"), mode)
+        await log.save(attempt, "content")
 
 
 def _judge_handoff(attempt: Attempt, work: Messages, options: Options) -> None:

@@ -6,19 +6,17 @@ from typing import Any, Protocol
 
 from langchain.agents.middleware import ToolCallRequest
 from langchain_core.messages import ToolCall
-from langchain_core.runnables import RunnableConfig
 
 from handoff_gate._base.compat import runs_in_thread
-from handoff_gate._base.events import Listener, emit
+from handoff_gate._base.events import emit
 from handoff_gate._base.formats import attempt_key
 from handoff_gate._base.messages import Messages, last_request, messages_of
-from handoff_gate._base.mode import Mode
 from handoff_gate._base.outputs import Output
 from handoff_gate._hosts.handoffs import has_news_since, is_handoff_tool, settle_handoffs
 from handoff_gate._log import TurnLog
 from handoff_gate._options import Options
 from handoff_gate._pipeline.answers import Outcome
-from handoff_gate._pipeline.calls import GatedCall, Step, event_of
+from handoff_gate._pipeline.calls import GatedCall, Host, Step, event_of
 from handoff_gate._pipeline.own_calls import handle_own_call
 from handoff_gate._state import records_in
 from handoff_gate._turns.invocation import execution
@@ -32,13 +30,12 @@ class ToolHost(Protocol):
     """A place where gated tools run."""
 
     @property
-    def keeps_results(self) -> bool:
-        """Whether a result is final as the gate sees it. In an agent, other middleware may redact it."""
+    def name(self) -> Host: ...
 
     def gated(self, state: Any) -> Collection[str]:
         """The tools that launch workers, under any of the guards here."""
 
-    async def log(self, options: Options, state: Any, config: RunnableConfig, mode: Mode) -> TurnLog | None:
+    async def log(self, options: Options, state: Any) -> TurnLog | None:
         """The log of the current turn, or None if no guard here keeps one."""
 
     async def deliver(self, call: GatedCall, outcome: Outcome, request: ToolCallRequest) -> Output:
@@ -48,15 +45,13 @@ class ToolHost(Protocol):
         """The same for a call that launches no worker."""
 
 
-async def open_call(
-    options: Options, log: TurnLog, request: ToolCallRequest, mode: Mode, host: ToolHost
-) -> GatedCall:
-    tool_call, config, messages = request.tool_call, request.runtime.config, messages_of(request.state)
+async def open_call(options: Options, log: TurnLog, request: ToolCallRequest, host: ToolHost) -> GatedCall:
+    tool_call, messages = request.tool_call, messages_of(request.state)
     newest = messages[-1] if messages else None
     if (step := log.step(options, newest)) is None:
-        if host.keeps_results and log.turn.number:  # An agent has done this before its model call.
-            await log.adopt(records_in(request.state, config, ()), messages, mode)
-        await settle_handoffs(log, options, messages, mode)
+        if host.name != "agent" and log.turn.number:  # An agent has done this before its model call.
+            await log.adopt(records_in(request.state, ()), messages)
+        await settle_handoffs(log, options, messages)
         log.note_request(messages)
     with log.lock:
         step = log.step(options, newest)
@@ -68,10 +63,8 @@ async def open_call(
         log=log,
         step=step,
         place=place,
-        config=config,
-        mode=mode,
         runs_in_thread=runs_in_thread(request.tool),
-        keeps_results=host.keeps_results,
+        host=host.name,
     )
 
 
@@ -86,36 +79,25 @@ def _read_step(options: Options, log: TurnLog, messages: Messages, call: ToolCal
 
 
 def _name_of_step(messages: Messages, call: ToolCall) -> str:
-    is_asked = bool(messages) and any(
-        each["id"] == call["id"] for each in getattr(messages[-1], "tool_calls", ())
-    )
-    return (messages[-1].id if is_asked else None) or execution().checkpoint_id
+    asked = getattr(messages[-1], "tool_calls", ()) if messages else ()
+    return (any(each["id"] == call["id"] for each in asked) and messages[-1].id) or execution().checkpoint_id
 
 
 async def watch_own_call(
-    options: Options,
-    listeners: list[Listener],
-    request: ToolCallRequest,
-    handler: ToolHandler,
-    mode: Mode,
-    host: ToolHost,
+    options: Options, request: ToolCallRequest, handler: ToolHandler, host: ToolHost
 ) -> Output:
     """Runs one of the planner's other tools under the gate's eye."""
-    tool_call, config = request.tool_call, request.runtime.config
+    tool_call = request.tool_call
     kind = options.kind_of(tool_call["name"], getattr(request.tool, "metadata", None))
     if kind == "read" or request.tool is None or is_handoff_tool(request.tool):
         return await handler(request)
-    log = await host.log(options, request.state, config, mode)
+    log = await host.log(options, request.state)
     # Before the first job there is no result to make stale. Inside a worker, that worker's gate sees writes.
     if log is None or not (log.history.attempts or (kind == "write" and not current_worker())):
         return await handler(request)
     messages, _ = last_request(messages_of(request.state), tool_call)
     key = attempt_key(_name_of_step(messages, tool_call), tool_call["id"])
-    attempt, output = await handle_own_call(
-        log, options, key, tool_call, kind, partial(handler, request), mode
-    )
+    attempt, output = await handle_own_call(log, options, key, tool_call, kind, partial(handler, request))
     if attempt.stopped:
-        await emit(
-            event_of(attempt, "repeated_write", tool_call["id"], log, options), listeners, config, mode
-        )
+        await emit(event_of(log, options, attempt, "repeated_write", tool_call["id"]), options.listeners)
     return host.deliver_own(log, attempt, output, tool_call)

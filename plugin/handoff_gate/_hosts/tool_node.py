@@ -5,11 +5,11 @@ from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping, 
 from concurrent.futures import wait
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Final
 
 from langchain.agents.middleware import ToolCallRequest
 from langchain_core.messages import ToolCall
-from langchain_core.runnables import RunnableConfig, ensure_config
+from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool
 from langgraph.config import get_config
 from langgraph.errors import GraphBubbleUp
@@ -21,22 +21,23 @@ from langgraph.types import Command
 from handoff_gate._base import wording
 from handoff_gate._base.compat import one_tool_call
 from handoff_gate._base.messages import last_request, messages_of
-from handoff_gate._base.mode import Mode, as_async, run_sync
-from handoff_gate._base.outputs import Output, messages_in, parts, reply
+from handoff_gate._base.mode import as_async, run_sync
+from handoff_gate._base.outputs import Output, messages_in, parts, reply, with_update
 from handoff_gate._hosts import graph
 from handoff_gate._hosts.offering import stand_in
 from handoff_gate._hosts.tool_calls import ToolHandler
 from handoff_gate._log import TurnLog
 from handoff_gate._options import Options
-from handoff_gate._pipeline.answers import Outcome, answer_twins
+from handoff_gate._pipeline.answers import Outcome
 from handoff_gate._pipeline.calls import GatedCall
 from handoff_gate._pipeline.endings import last_message, note_stop, reason_to_stop
+from handoff_gate._pipeline.twins import answer_twins
 from handoff_gate._state import read_record
 from handoff_gate._turns.finding import current_log
 from handoff_gate._turns.invocation import as_node_of, own_graph
 from handoff_gate_rules.attempts import Attempt
 
-Guarding = Callable[[ToolCallRequest, ToolHandler, Mode], Awaitable[Output]]
+Guarding = Callable[[ToolCallRequest, ToolHandler], Awaitable[Output]]
 
 
 @dataclass(frozen=True)
@@ -44,15 +45,15 @@ class ToolNodeHost:
     recorded: Collection[str]
     """The tools whose guards need the turn's log."""
     is_supervisor: bool
-    keeps_results = True
+    name: Final = "tool node"
 
     def gated(self, state: Any) -> Collection[str]:
         return self.recorded
 
-    async def log(self, options: Options, state: Any, config: RunnableConfig, mode: Mode) -> TurnLog | None:
+    async def log(self, options: Options, state: Any) -> TurnLog | None:
         if not any(tool in self.recorded for tool in options.tools):
             return None
-        return await current_log(options, state, config, mode, "tool node")
+        return await current_log(options, state, "tool node")
 
     async def deliver(self, call: GatedCall, outcome: Outcome, request: ToolCallRequest) -> Output:
         if outcome.reported_as == "twin":  # The call that runs answers this one.
@@ -64,7 +65,7 @@ class ToolNodeHost:
         return graph.with_record(call, outcome, twins)
 
     def deliver_own(self, log: TurnLog, attempt: Attempt, output: Output, call: ToolCall) -> Output:
-        return graph.with_attempts(output, log, [attempt])
+        return with_update(output, graph.update_for(log, [attempt]))
 
 
 async def _stop_if_stuck(call: GatedCall, outcome: Outcome) -> Outcome:
@@ -78,12 +79,9 @@ async def _stop_if_stuck(call: GatedCall, outcome: Outcome) -> Outcome:
         else reply(each, "gate_error", wording.RUN_ENDED)
         for each in call.step.calls
     ]
-    messages = [
-        *call.step.messages,
-        *answers,
-        last_message(call.log, call.options, reason, call.step.messages[-1].name),
-    ]
-    await note_stop(call.log, call.options, reason, call.listeners, call.config, call.mode)
+    last = last_message(call.log, call.options, reason, call.step.messages[-1].name)
+    messages = [*call.step.messages, *answers, last]
+    await note_stop(call.log, call.options, reason)
     return replace(outcome, output=Command(graph=Command.PARENT, goto=END, update={"messages": messages}))
 
 
@@ -119,7 +117,7 @@ class GuardedToolNode(ToolNode):
             with _unwrapping(), as_node_of(host):
                 return run(one_tool_call(call, input), get_config())
 
-        spawns, others = self._split(input, config)
+        spawns, others = self._split(input)
         with _unwrapping():
             if not spawns:
                 return run(input, config, **kwargs)
@@ -137,7 +135,7 @@ class GuardedToolNode(ToolNode):
             with _unwrapping(), as_node_of(host):
                 return await run(one_tool_call(call, input), get_config())
 
-        spawns, others = self._split(input, config)
+        spawns, others = self._split(input)
         with _unwrapping():
             if not spawns:
                 return await run(input, config, **kwargs)
@@ -149,28 +147,26 @@ class GuardedToolNode(ToolNode):
                     raise output
             return _joined(outputs)
 
-    def _split(self, input: Any, config: RunnableConfig | None) -> tuple[list[ToolCall], list[ToolCall]]:
+    def _split(self, input: Any) -> tuple[list[ToolCall], list[ToolCall]]:
         """The calls that need a task each, and the others. Raises if the state cannot hold the record."""
         if not self._recorded:
             return [], []
-        read_record(input, ensure_config(config))
-        _, calls = last_request(
-            messages_of(input)
-        )  # There are none if `input` is one call in a task of its own.
+        read_record(input)
+        _, calls = last_request(messages_of(input))  # One call in a task of its own has none.
         spawns = [call for call in calls if call["name"] in self._recorded and len(calls) > 1]
         return spawns, [call for call in calls if call["name"] not in self._recorded]
 
     def _wrap(self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Any]) -> Any:
-        return run_sync(self._through_guards(request, as_async(handler), Mode.SYNC))
+        return run_sync(self._through_guards(request, as_async(handler)))
 
     async def _awrap(self, request: ToolCallRequest, handler: ToolHandler) -> Any:
-        return await self._through_guards(request, handler, Mode.ASYNC)
+        return await self._through_guards(request, handler)
 
-    async def _through_guards(self, request: ToolCallRequest, handler: ToolHandler, mode: Mode) -> Output:
+    async def _through_guards(self, request: ToolCallRequest, handler: ToolHandler) -> Output:
         if tool := self.real_tools.get(request.tool_call["name"]):
             request = replace(request, tool=tool)
         try:
-            return await self._guarding(request, handler, mode)
+            return await self._guarding(request, handler)
         except GraphBubbleUp:
             raise
         except Exception as error:  # `handle_tool_errors` has had its chance, further in.

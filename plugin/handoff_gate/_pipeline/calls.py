@@ -2,22 +2,22 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Literal
+from typing import Literal, cast
 
 from langchain_core.messages import ToolCall
-from langchain_core.runnables import RunnableConfig
 
 from handoff_gate._base.events import GateEvent, Listener, emit, is_traced, logger
 from handoff_gate._base.formats import capped
 from handoff_gate._base.messages import Messages, ids_in, keys_of
-from handoff_gate._base.mode import Mode
 from handoff_gate._base.outputs import Output
 from handoff_gate._log import TurnLog
 from handoff_gate._options import Options
 from handoff_gate_rules.attempts import Attempt, Reason, State, kind_of
 from handoff_gate_rules.launches import Decision, Launch, Twin, Wait, decide_message
+
+Host = Literal["agent", "tool node", "node", "function"]
 
 
 class Step:
@@ -114,18 +114,14 @@ class GatedCall:
     step: Step
     place: int
     """Which of the step's calls it is."""
-    config: RunnableConfig
-    mode: Mode
-    listeners: list[Listener] = field(default_factory=list)
-    host: Literal["tool", "node", "function"] = "tool"
-    """What the worker is. A node's update and route are its result."""
+    host: Host
     runs_in_thread: bool = False
-    keeps_results: bool = True
-    """False in an agent, where other middleware may redact a result. It is then read from the history."""
     on_success: Callable[[Attempt, Output], None] | None = None
     """Lets the host add its notes to an attempt before it is saved."""
 
     # The guards on one call tell each other these.
+    listeners: list[Listener] = field(default_factory=list)
+    """Where several guards see the call, the `on_event=` of each."""
     has_started: bool = False
     refusal: Reason | None = None
     """Set by a companion that has answered in place of the worker."""
@@ -151,35 +147,30 @@ class GatedCall:
             ahead = [place for place in range(self.place) if self.step.launches(place)]
         return sum(a.tool in tools for a in done) + sum(self.step.calls[n]["name"] in tools for n in ahead)
 
-    async def report(
-        self, attempt: Attempt, reason: State, place: int | None = None, tool: str | None = None
-    ) -> None:
-        """Sends the event for this call, or for the one at `place`."""
-        if kind_of(reason) == "launch" and not (self.listeners or is_traced(self.config)):
-            return
-        call_id = self.step.calls[self.place if place is None else place]["id"]
-        more = {"dropped": self.dropped if place is None else (), "tool": tool or attempt.tool}
-        await emit(
-            event_of(attempt, reason, call_id, self.log, self.options, **more),
-            self.listeners,
-            self.config,
-            self.mode,
-        )
+    async def report(self, attempt: Attempt, reason: State, tool: str | None = None) -> None:
+        """Sends this call's event. `tool` names a write that was stopped."""
+        listeners = self.listeners or self.options.listeners
+        if kind_of(reason) != "launch" or listeners or is_traced():
+            event = event_of(self.log, self.options, attempt, reason, self.tool_call["id"])
+            await emit(replace(event, dropped=self.dropped, tool=tool or event.tool), listeners)
+
+    def beside(self, place: int) -> "GatedCall":
+        """Another call of the same message."""
+        return replace(self, place=place, dropped=())
 
 
 def event_of(
-    attempt: Attempt, reason: State, call_id: str | None, log: TurnLog, options: Options, **more: object
+    log: TurnLog, options: Options, attempt: Attempt, reason: State, call_id: str | None
 ) -> GateEvent:
-    fields = {
-        "kind": kind_of(reason),
-        "reason": reason,
-        "tool": attempt.tool,
-        "tool_call_id": call_id or "",
-        "job": attempt.job or None,
-        "thread": log.thread,
-        "turn": log.turn.turn,
-        "worker": None if kind_of(attempt.reason) == "stop" else attempt.worker,
-        "goal": capped(attempt.goal) or None,
-        "observed": options.observes,
-    }
-    return GateEvent(**fields | more)  # type: ignore[arg-type]
+    return GateEvent(
+        kind=kind_of(reason),
+        reason=cast(Reason, reason),
+        tool=attempt.tool,
+        tool_call_id=call_id or "",
+        job=attempt.job or None,
+        thread=log.thread,
+        turn=log.turn.turn,
+        worker=None if kind_of(attempt.reason) == "stop" else attempt.worker,
+        goal=capped(attempt.goal) or None,
+        observed=options.observes,
+    )

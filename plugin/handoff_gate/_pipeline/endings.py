@@ -6,10 +6,9 @@ from typing import Any, TypedDict
 from uuid import uuid4
 
 from langchain_core.messages import AIMessage
-from langchain_core.runnables import RunnableConfig
 
 from handoff_gate._base import wording
-from handoff_gate._base.events import Listener, emit, logger
+from handoff_gate._base.events import emit, logger
 from handoff_gate._base.formats import KEY, Turn, attempts_in, capped, fields_from
 from handoff_gate._base.messages import (
     exchanges,
@@ -19,7 +18,6 @@ from handoff_gate._base.messages import (
     with_metadata,
     without_follow_up,
 )
-from handoff_gate._base.mode import Mode
 from handoff_gate._log import TurnLog
 from handoff_gate._options import Options
 from handoff_gate._pipeline.calls import event_of
@@ -83,18 +81,11 @@ def reason_to_stop(log: TurnLog, options: Options) -> StopReason | None:
     return "too_many_replays" if is_over_limit else None
 
 
-async def note_stop(
-    log: TurnLog,
-    options: Options,
-    reason: StopReason,
-    listeners: Sequence[Listener],
-    config: RunnableConfig,
-    mode: Mode,
-) -> None:
+async def note_stop(log: TurnLog, options: Options, reason: StopReason) -> None:
     """Reports the stop, and notes it so that a turn that goes on later has its patience back."""
     log.add(stop := Attempt(key=f"{uuid4().hex[:8]}/stop", tool=options.tools[0], reason=reason))
-    await log.save(stop, ("tool", "reason"), mode)
-    await emit(event_of(stop, reason, None, log, options), listeners, config, mode)
+    await log.save(stop)
+    await emit(event_of(log, options, stop, reason, None), options.listeners)
 
 
 def last_message(log: TurnLog, options: Options, reason: StopReason, name: str | None) -> AIMessage:

@@ -7,12 +7,8 @@ from dataclasses import replace
 from langgraph.errors import GraphBubbleUp, ParentCommand
 
 from handoff_gate._base.errors import LedgerError
-from handoff_gate._base.formats import ASKED, ENDED
-from handoff_gate._base.mode import waits
-from handoff_gate._base.outputs import (
-    Output,
-    reply,
-)
+from handoff_gate._base.mode import sleep, uncancellable, waits
+from handoff_gate._base.outputs import Output, reply
 from handoff_gate._callbacks import watching
 from handoff_gate._claims.shared import Look
 from handoff_gate._pipeline.answers import Outcome, answer_instead
@@ -33,11 +29,11 @@ async def handle(call: GatedCall, work: Work) -> Outcome:
     try:
         # A thread cannot be cancelled. Its attempt stays open until it ends, so that a retry waits for it.
         acting = _observe(call, work) if call.options.observes else _decide_and_act(call, work)
-        outcome = await (call.mode.uncancellable(acting) if call.runs_in_thread else acting)
+        outcome = await (uncancellable(acting) if call.runs_in_thread else acting)
     except GraphBubbleUp:  # This is a pause, and the attempt goes on after the resume.
         raise
     except BaseException as error:
-        for attempt in call.log.tries(call.asked.key)[-1:]:  # Its worker may succeed all the same.
+        if attempt := call.log.last_try(call.asked.key):  # Its worker may succeed all the same.
             attempt.is_undelivered = call.has_started and not isinstance(error, Exception)
         ending: State = "raised" if isinstance(error, Exception) else "cancelled"
         await call.report(call.asked, ending if call.has_started else "gate_error")
@@ -49,38 +45,32 @@ async def handle(call: GatedCall, work: Work) -> Outcome:
 
 async def _decide_and_act(call: GatedCall, work: Work) -> Outcome:
     """Decides again for as long as another task or process is busy with what may be the same job."""
-    log, is_cleared = call.log, False
-    for wait in waits():
+    pauses, is_cleared = waits(), False
+    while True:
         look = await _look_at_ledger(call)
         # Deciding and marking the attempt as running is one step, so no two tasks both find the job free.
-        with log.lock:
+        with call.log.lock:
             decision = _decide(call, look)
             if isinstance(decision, Hold) and decision.otherwise and is_cleared:
                 decision = decision.otherwise
             attempt = _begin(call, decision) if isinstance(decision, Launch) else None
-        if isinstance(decision, Hold):
-            decision = await ask_same_job(call, decision)
+        decision = await ask_same_job(call, decision)
         if not isinstance(decision, Launch | Wait):
-            return await answer_instead(call, call.place, decision)
-        if isinstance(decision, Launch) and attempt is None:  # `same_job=` has cleared the hold.
-            is_cleared = True
-            continue
-        if (
-            isinstance(decision, Launch)
-            and attempt
-            and (outcome := await _claim_and_run(call, attempt, decision, look, work))
-        ):
-            return outcome
-        await call.mode.sleep(wait)
-    raise AssertionError("The waits never end.")
+            return await answer_instead(call, decision)
+        if isinstance(decision, Launch):
+            if attempt is None:  # `same_job=` has cleared the hold, and the turn may have moved on since.
+                is_cleared = True
+                continue
+            if outcome := await _claim_and_run(call, attempt, decision, look, work):
+                return outcome
+        await sleep(next(pauses))
 
 
 async def _observe(call: GatedCall, work: Work) -> Outcome:
     """Runs the worker whatever the decision, and reports the decision."""
     with call.log.lock:
         decision = call.step.plan.get(call.place)
-    if isinstance(decision, Hold):
-        decision = await ask_same_job(call, decision)
+    decision = await ask_same_job(call, decision)
     launch = decision if isinstance(decision, Launch) else Launch()
     with call.log.lock:
         attempt = _begin(call, launch)
@@ -88,17 +78,15 @@ async def _observe(call: GatedCall, work: Work) -> Outcome:
     assert outcome, "An observing gate has no ledger."
     if isinstance(decision, Hold | Refuse):
         return replace(outcome, reported_as=decision.reason)
-    return (
-        outcome
-        if decision is launch
-        else replace(outcome, reported_as="duplicate" if decision else "invalid_call")
-    )
+    if decision is not launch:
+        return replace(outcome, reported_as="duplicate" if decision else "invalid_call")
+    return outcome
 
 
 async def _look_at_ledger(call: GatedCall) -> Look:
     options, log = call.options, call.log
     try:
-        return await log.claims(options.ledger).look(options.claim_key(call.asked.job), call.asked, call.mode)
+        return await log.claims(options.ledger).look(options.claim_key(call.asked.job), call.asked)
     except LedgerError:  # No worker can start, but a result that is at hand can still be returned.
         with log.lock:
             if options.rules and isinstance(decide(log.history, call.asked, options.rules), Return):
@@ -140,10 +128,10 @@ async def _claim_and_run(
     was_paused = "conduct" in attempt.notes
     try:
         key = options.claim_key(attempt.job, attempt.fingerprint, launch.rerun)
-        if not await log.claims(options.ledger).claim(key, attempt, attempt, look, call.mode):
+        if not await log.claims(options.ledger).claim(key, attempt, attempt, look):
             return None
         worker = Worker(log, options, attempt, launch, call.tool_call, call.planners_messages)
-        await log.save(attempt, (*ASKED, "reason", "notes"), call.mode)
+        await log.save(attempt)
         return Outcome(attempt, await _run(call, worker, work), attempt.reason)
     finally:
         if attempt.reason == "running":  # The worker never started.
@@ -154,20 +142,23 @@ async def _claim_and_run(
 
 async def _record(call: GatedCall, worker: Worker) -> None:
     """Saves how the attempt has ended, closes its claims, and reports the writes that were stopped."""
-    attempt, log, mode = worker.attempt, call.log, call.mode
+    attempt, log = worker.attempt, call.log
     if attempt.reason == "paused":
         worker.note_pause()
     elif attempt.stopped and not call.options.observes:
         attempt.is_lost = not (attempt.succeeded and is_known_to_be_done(attempt.stopped, log.history))
     attempt.is_lost |= attempt.blocked
-    await worker.end_open_writes(mode)
+    await worker.end_open_writes()
     value = {"content": attempt.content, "output": attempt.output}
-    await log.claims(call.options.ledger).close(attempt, attempt, value, mode)
-    await log.save(
-        attempt, (*ENDED, "content") if call.keeps_results or "handoff" in attempt.notes else ENDED, mode
-    )
+    await log.claims(call.options.ledger).close(attempt, attempt, value)
+    if call.host in ("node", "function") and attempt.succeeded:  # Text alone would not restore its result.
+        await log.save(attempt, "content", "output")
+    elif call.host != "agent" or "handoff" in attempt.notes:
+        await log.save(attempt, "content")
+    else:  # Other middleware may yet redact the result, so an agent saves it as the history has it.
+        await log.save(attempt)
     for stop in attempt.stopped if attempt.reason != "paused" else ():
-        await call.report(attempt, "repeated_write", tool=stop.tool)
+        await call.report(attempt, "repeated_write", stop.tool)
 
 
 async def _run(call: GatedCall, worker: Worker, work: Work) -> Output:

@@ -10,9 +10,7 @@ from langgraph.errors import GraphBubbleUp
 
 from handoff_gate._base import wording
 from handoff_gate._base.compat import HANDOFF_PREFIX
-from handoff_gate._base.formats import ASKED, ENDED
 from handoff_gate._base.judging import status_of_write
-from handoff_gate._base.mode import Mode
 from handoff_gate._base.outputs import Output, answer_of_tool, handoff_in, reply
 from handoff_gate._log import TurnLog
 from handoff_gate._options import Options
@@ -30,7 +28,6 @@ async def handle_own_call(
     call: ToolCall,
     kind: ToolKind,
     send: Callable[[], Awaitable[Output]],
-    mode: Mode,
 ) -> tuple[Attempt, Output]:
     """Notes a call that is not a read, and sends it unless it repeats a write."""
     with log.lock:
@@ -40,27 +37,27 @@ async def handle_own_call(
             )
         )
     if kind != "write" or not options.guards_writes:
-        await log.save(attempt, (*ASKED, *ENDED), mode)
+        await log.save(attempt)
         return attempt, await send()
 
     writes = Writes(log, options, attempt)
     draft = writes.draft(call["name"], call["args"], call["id"])
     attempt.fingerprint = digest(draft.write.identity if draft.is_named else draft.write.outside_text)
-    await log.save(attempt, (*ASKED, *ENDED), mode)
-    write = await writes.begin(draft, mode, is_released=_was_stopped(log, attempt))
+    await log.save(attempt)
+    write = await writes.begin(draft, is_released=_was_stopped(log, attempt))
     if isinstance(write, StoppedWrite):
         attempt.goal, attempt.is_lost = as_json(call["args"]), not is_known_to_be_done([write], log.history)
-        await log.save(attempt, (*ASKED, *ENDED), mode)
+        await log.save(attempt)
         return attempt, reply(
             call, "repeated_write", wording.own_write_stopped(log.history.writes[write.earlier])
         )
     try:
         output = await send()
     except BaseException as error:
-        await writes.end(write, "failed" if isinstance(error, GraphBubbleUp) else "unknown", mode)
+        await writes.end(write, "failed" if isinstance(error, GraphBubbleUp) else "unknown")
         raise
     is_handoff = handoff_in(output) and call["name"].startswith(HANDOFF_PREFIX)
-    await writes.end(write, "failed" if is_handoff else status_of_write(answer_of_tool(output)), mode)
+    await writes.end(write, "failed" if is_handoff else status_of_write(answer_of_tool(output)))
     return attempt, output
 
 

@@ -11,20 +11,21 @@ from handoff_gate._base.events import logger
 from handoff_gate._base.formats import text_of
 from handoff_gate._base.judging import WorkerResult, call_of
 from handoff_gate._base.messages import without_follow_up
-from handoff_gate._base.mode import Mode
+from handoff_gate._base.mode import either
 from handoff_gate._pipeline.calls import GatedCall
 from handoff_gate_rules.attempts import Attempt
-from handoff_gate_rules.launches import Hold, Launch, Return
+from handoff_gate_rules.launches import Decision, Hold, Return
 
 
-async def ask_same_job(call: GatedCall, hold: Hold) -> Launch | Return | Hold:
-    """The hold stands if `same_job=` cannot tell, or fails."""
-    same_job, finished = call.options.same_job, hold.doubts
-    if same_job is None or hold.otherwise is None:
+async def ask_same_job(call: GatedCall, hold: Decision | None) -> Decision | None:
+    """Any other decision stands, and so does the hold if `same_job=` cannot tell, or fails."""
+    same_job = call.options.same_job
+    if same_job is None or not isinstance(hold, Hold) or hold.otherwise is None:
         return hold
+    finished = hold.doubts
     try:
         if isinstance(same_job, BaseChatModel):
-            answers = await _ask_model(same_job, call.asked, finished, call.mode)
+            answers = await _ask_model(same_job, call.asked, finished)
         else:
             answers = [same_job(without_follow_up(call.tool_call), _as_result(job)) for job in finished]
     except Exception:
@@ -43,12 +44,10 @@ def _as_result(job: Attempt) -> WorkerResult:
     return WorkerResult(call=call_of(job), text=text_of(wording.result_of(job)))
 
 
-async def _ask_model(
-    model: BaseChatModel, asked: Attempt, finished: Sequence[Attempt], mode: Mode
-) -> list[bool | None]:
+async def _ask_model(model: BaseChatModel, asked: Attempt, finished: Sequence[Attempt]) -> list[bool | None]:
     question = wording.same_job_question(asked.goal, finished)
     unseen: RunnableConfig = {"callbacks": []}  # The reply must not reach the app's streams.
-    reply = model.invoke(question, unseen) if mode is Mode.SYNC else await model.ainvoke(question, unseen)
+    reply = await either(model.invoke, model.ainvoke)(question, unseen)
     word = re.sub(r"^\W+|\W+$", "", reply.text).upper()
     if word == "NEW":
         return [False] * len(finished)

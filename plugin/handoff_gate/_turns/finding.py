@@ -9,17 +9,22 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from langchain_core.messages import AIMessage
-from langchain_core.runnables import RunnableConfig
 
 from handoff_gate._base import compat
 from handoff_gate._base.formats import Turn, step_key
 from handoff_gate._base.messages import Messages, contents_of, is_final, messages_of, opening, steps_in
-from handoff_gate._base.mode import Mode
 from handoff_gate._log import TurnLog
 from handoff_gate._options import Options
 from handoff_gate._state import read_record, records_in, stamps
 from handoff_gate._turns.inputs import follows_a_cut_off_run, is_woken_as_assistant, newest_input
-from handoff_gate._turns.invocation import execution, invocation, journal_of, log_for, own_graph
+from handoff_gate._turns.invocation import (
+    execution,
+    invocation,
+    journal_of,
+    log_for,
+    newest_heading,
+    own_graph,
+)
 from handoff_gate._turns.lanes import earlier_turn, enter_lane
 from handoff_gate._worker import worker_depth
 from handoff_gate_rules.values import digest
@@ -28,17 +33,15 @@ Moment = Literal["agent starts", "agent goes on", "tool node", "node"]
 """Where the question is asked. Only an agent has a hook that marks its start."""
 
 
-async def current_log(
-    options: Options, state: Any, config: RunnableConfig, mode: Mode, moment: Moment
-) -> TurnLog:
+async def current_log(options: Options, state: Any, moment: Moment) -> TurnLog:
     """The log of the turn that the caller is in."""
-    record, is_live = read_record(state, config)
+    record, is_live = read_record(state)
     is_to_be_named = moment == "agent starts" and options.turn and not record.get("is_named")
     if is_live and not is_to_be_named and (log := invocation().logs.get((record["id"], worker_depth()))):
         return log
-    finder = _Finder(options, state, messages_of(state), config, mode, moment)
+    finder = _Finder(options, state, messages_of(state), moment)
     step = own_graph(), execution().checkpoint_id, worker_depth()
-    return await invocation().once(step, finder.open, mode)
+    return await invocation().once(step, finder.open)
 
 
 @dataclass
@@ -48,8 +51,6 @@ class _Finder:
     options: Options
     state: Any
     messages: Messages
-    config: RunnableConfig
-    mode: Mode
     moment: Moment
 
     async def open(self) -> TurnLog:
@@ -58,51 +59,39 @@ class _Finder:
         log = await self._load(turn)
         invocation().logs[turn.id, log.depth] = log
         if own_graph():
-            enter_lane(log, last, self.options.tools, self.config)
+            enter_lane(log, last, self.options.tools)
         if not turn.is_named and (last is None or last.id != turn.id):
-            await self._inherit(log, await self._newer_in_journal(last) or last)
+            await self._inherit(log, last)
         return log
 
     async def _inherit(self, log: TurnLog, last: Turn | None) -> None:
-        if last is None or last.id == log.turn.id:
-            return
-        before = await self._load(last)
-        if before.history.attempts and await follows_a_cut_off_run(self.config, self.mode, last.id):
-            await log.inherit(before, self.mode)
-
-    async def _newer_in_journal(self, last: Turn | None) -> Turn | None:
-        """A turn that was cut off before the graph's state had any word of it."""
-        journal = None if own_graph() or worker_depth() else journal_of(self.config, None, is_inner=False)
-        for entry in await journal.read(self.mode) if journal else ():
-            if "record" in entry and "planner" not in entry:
-                turn = Turn.of(entry["record"])
-                return turn if last is None or turn.id > last.id else None
-        return None
+        heading = {} if own_graph() else await newest_heading()
+        # A turn may have been cut off before the graph's state had any word of it.
+        if heading and "planner" not in heading and (last is None or heading["record"]["id"] > last.id):
+            last = Turn.of(heading["record"])
+        if last and last.id != log.turn.id:
+            before = await self._load(last)
+            if before.history.attempts and await follows_a_cut_off_run(last.id):
+                await log.inherit(before)
 
     async def _load(self, turn: Turn) -> TurnLog:
         depth = worker_depth()
-        journal = journal_of(self.config, turn.id, is_inner=depth > 0)
-        log = invocation().logs.get((turn.id, depth)) or log_for(turn, self.config, depth, journal)
+        journal = journal_of(turn.id, is_inner=depth > 0)
+        log = invocation().logs.get((turn.id, depth)) or log_for(turn, depth, journal)
         if journal and depth and turn.id == execution().checkpoint_id:
-            journal.bind(
-                self.mode
-            )  # The turn is new, and this may be a worker in which the gate does nothing.
+            journal.bind()  # The turn is new, and this may be a worker in which the gate does nothing.
         else:
-            await log.load(records_in(self.state, self.config, self.messages), self.messages, self.mode)
+            await log.load(records_in(self.state, self.messages), self.messages)
         return log
 
     async def _last_turn(self) -> Turn | None:
         """The turn that this planner last worked on. Its state may not have outlived that."""
-        record, _ = read_record(self.state, self.config)
+        record, _ = read_record(self.state)
         if not record and self.moment == "agent starts":
             record = next(stamps(self.messages[::-1]), {})
         if record:
             return Turn.of(record)
-        return (
-            await earlier_turn(self.options.tools, self._inputs(), self.config, self.mode)
-            if own_graph()
-            else None
-        )
+        return await earlier_turn(self.options.tools, self._inputs()) if own_graph() else None
 
     async def _current_turn(self, last: Turn | None) -> Turn:
         messages, moment = self.messages, self.moment
@@ -111,7 +100,7 @@ class _Finder:
         if last and moment == "agent goes on" and not self._was_entered_by_goto(last, place):
             return last
         if self.options.turn:
-            name = str(self.options.turn(self.state, self.config))
+            name = str(self.options.turn(self.state, compat.task_config()))
             if last and last.is_named and last.turn == name:
                 return last
             return self._next_turn(last, None)._replace(turn=name, is_named=True)
@@ -123,7 +112,7 @@ class _Finder:
             return last
         # In the history, a wake-up that is written as the assistant's looks like the turn going on.
         has_ended_before = any(map(is_final, messages[place:][:-1]))
-        if has_ended_before and await is_woken_as_assistant(self.config, self.mode, since=last.id):
+        if has_ended_before and await is_woken_as_assistant(since=last.id):
             return self._next_turn(last, None)
         return last if await self._goes_on(last, place) else self._next_turn(last, place)
 
@@ -142,13 +131,13 @@ class _Finder:
             if not own_graph():  # The outermost agent starts only on new input.
                 return False
         elif place is None:
-            if not compat.saves_each_step(self.config):  # With nothing to go by, a resume looks like input.
+            if not compat.saves_each_step():  # With nothing to go by, a resume looks like input.
                 return True
         elif messages[place].id != last.turn and await self._precedes_work(last, place):
             return True  # It is a summary.
         newest = opening(messages)
         said = "" if newest is None else messages[newest].text
-        return await newest_input(self.config, self.mode, since=last.id, newest_message=said) == ""
+        return await newest_input(since=last.id, newest_message=said) == ""
 
     async def _precedes_work(self, turn: Turn, place: int) -> bool:
         steps = steps_in(self.messages[place:])
@@ -185,9 +174,7 @@ class _Finder:
     def _branch(self) -> str:
         """Names a planner inside a larger graph by its input, and its number among those with that input."""
         inputs, graph = self._inputs(), own_graph()
-        around = [
-            checkpoint for name, checkpoint in compat.checkpoint_ids(self.config).items() if name != graph
-        ]
+        around = [checkpoint for name, checkpoint in compat.checkpoint_ids().items() if name != graph]
         with invocation().lock:
             siblings = invocation().siblings[inputs, *around]
             return f"{inputs}#{siblings.setdefault(graph, len(siblings))}"

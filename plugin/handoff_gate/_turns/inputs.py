@@ -6,16 +6,15 @@ The history cannot tell that alone, because graphs also write `HumanMessage`s of
 import re
 from collections.abc import Iterator, Mapping
 from itertools import islice, takewhile
-from typing import Any
 
 from langchain_core.messages import BaseMessage
-from langchain_core.runnables import RunnableConfig
-from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
+from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.constants import START
 
 from handoff_gate._base import compat
 from handoff_gate._base.messages import Messages, ids_in, messages_of, opening
-from handoff_gate._base.mode import Mode, waits
+from handoff_gate._base.mode import either, sleep, waits
+from handoff_gate._base.outputs import parts
 from handoff_gate._turns.invocation import execution
 
 _WAITS_FOR_A_SAVE = 9
@@ -24,56 +23,47 @@ _APPROVAL = re.compile(r"(?i)y|yes|n|no|ok|okay|go|done|continue|retry|approved?
 """A critique can hold these answers by chance."""
 
 
-async def follows_a_cut_off_run(config: RunnableConfig, mode: Mode, turn_id: str) -> bool:
+async def follows_a_cut_off_run(turn_id: str) -> bool:
     """Whether the run before the newest input, in the turn `turn_id`, raised, was cancelled or died."""
-    if (saver := compat.saver_of(config)) is None:
-        return False
-    if compat.saves_each_step(config):
-        return await _cut_off_before(await newest_input(config, mode), saver, mode) is not None
+    if compat.saves_each_step() or not compat.checkpointer():
+        return await _cut_off_before(await newest_input()) is not None
     # This run has saved nothing yet, so the newest checkpoint is where the last one ended.
-    last = await _saved(saver, None, mode)
+    last = await _saved(None)
     has_saved_nothing = last is None or last.checkpoint["id"] < turn_id
-    return has_saved_nothing or await _if_cut_off(last, saver, mode) is not None
+    return has_saved_nothing or await _if_cut_off(last) is not None
 
 
-async def start_of_cut_off_run(start: str, config: RunnableConfig, mode: Mode) -> str | None:
+async def start_of_cut_off_run(start: str) -> str | None:
     """The input of the run before the input `start`, if that run was cut off."""
-    saver = compat.saver_of(config)
-    if saver is None or (last := await _cut_off_before(start, saver, mode)) is None:
-        return None
-    return await _input_leading_to(last, saver, mode, "", [])
+    return await _input_leading_to(await _cut_off_before(start), "", [])
 
 
-async def _cut_off_before(
-    start: str | None, saver: BaseCheckpointSaver[Any], mode: Mode
-) -> CheckpointTuple | None:
-    saved = await _saved(saver, start, mode) if start else None
+async def _cut_off_before(start: str | None) -> CheckpointTuple | None:
+    saved = await _saved(start) if start else None
     if saved is None or saved.metadata.get("source") != "input":
         return None
-    return await _if_cut_off(await _parent(saver, saved, mode), saver, mode)
+    return await _if_cut_off(await _parent(saved))
 
 
-async def _if_cut_off(
-    last: CheckpointTuple | None, saver: BaseCheckpointSaver[Any], mode: Mode
-) -> CheckpointTuple | None:
+async def _if_cut_off(last: CheckpointTuple | None) -> CheckpointTuple | None:
     while last and last.metadata.get("source") == "update":  # The app may have added an apology.
-        last = await _parent(saver, last, mode)
+        last = await _parent(last)
     return last if last and compat.was_cut_off(last) else None
 
 
-async def is_woken_as_assistant(config: RunnableConfig, mode: Mode, since: str) -> bool:
+async def is_woken_as_assistant(since: str) -> bool:
     """Whether input has come that is written as the assistant's, such as a timer's tool call."""
-    given, _ = await _input_at(await newest_input(config, mode, since=since), config, mode)
+    given, _ = await _input_at(await newest_input(since=since))
     return _is_assistants(given)
 
 
-async def start_of_input(messages: Messages, config: RunnableConfig, mode: Mode) -> int | None:
+async def start_of_input(messages: Messages) -> int | None:
     """The place of the user's message or wake-up that the newest input added to the history.
 
     It is None if the checkpoints do not tell, or if the input was something else, such as a tool's answer.
     """
     said = "" if (place := opening(messages)) is None else messages[place].text
-    given, before = await _input_at(await newest_input(config, mode, newest_message=said), config, mode)
+    given, before = await _input_at(await newest_input(newest_message=said))
     place = 0 if _is_assistants(given) else opening(given)
     if place is None or (first := given[place]).id in ids_in(before):
         return None
@@ -85,10 +75,9 @@ async def start_of_input(messages: Messages, config: RunnableConfig, mode: Mode)
     return next((place for place in reversed(range(len(messages))) if is_first(messages[place])), None)
 
 
-async def _input_at(checkpoint: str | None, config: RunnableConfig, mode: Mode) -> tuple[Messages, Messages]:
+async def _input_at(checkpoint: str | None) -> tuple[Messages, Messages]:
     """The messages that the outermost graph was given at this checkpoint, and those that it had by then."""
-    saver = compat.saver_of(config)
-    saved = await _saved(saver, checkpoint, mode) if saver and checkpoint else None
+    saved = await _saved(checkpoint) if checkpoint else None
     values = saved.checkpoint["channel_values"] if saved else {}
     return messages_of(values.get(START)), messages_of(values)
 
@@ -99,54 +88,47 @@ def _is_assistants(given: Messages) -> bool:
     return bool(given) and given[0].type == "ai" and opening(given) is None and not is_marked
 
 
-async def newest_input(
-    config: RunnableConfig, mode: Mode, since: str = "", newest_message: str = ""
-) -> str | None:
+async def newest_input(since: str = "", newest_message: str = "") -> str | None:
     """The checkpoint at which the outermost graph last had input from outside.
 
     It is "" if there has been none since the checkpoint `since`, and None if the checkpoints do not tell.
     """
-    saver, wanted = compat.saver_of(config), compat.checkpoint_ids(config).get("")
-    if saver is None or not compat.saves_each_step(config) or not wanted or execution().thread_id is None:
+    wanted = compat.checkpoint_ids().get("")
+    if not compat.saves_each_step() or not wanted or execution().thread_id is None:
         return None
-    saved = await _saved(saver, wanted, mode)
+    saved = await _saved(wanted)
     for wait in islice(waits(), 0 if saved else _WAITS_FOR_A_SAVE):  # LangGraph saves in the background.
-        await mode.sleep(wait)
-        if saved := await _saved(saver, wanted, mode):
+        await sleep(wait)
+        if saved := await _saved(wanted):
             break
     said = [newest_message] if newest_message else []
     if saved and wanted <= since:  # The step in which the run began is still going on, as in an entrypoint.
         return wanted if _carries_an_answer(saved, said) else ""
-    return await _input_leading_to(saved, saver, mode, since, said)
+    return await _input_leading_to(saved, since, said)
 
 
-async def _input_leading_to(
-    saved: CheckpointTuple | None, saver: BaseCheckpointSaver[Any], mode: Mode, since: str, said: list[str]
-) -> str | None:
+async def _input_leading_to(saved: CheckpointTuple | None, since: str, said: list[str]) -> str | None:
     while saved and saved.checkpoint["id"] > since:
         if _is_input(saved, said):
             return saved.checkpoint["id"]
-        parent = await _parent(saver, saved, mode)
+        parent = await _parent(saved)
         is_next_step = parent and parent.metadata.get("step", 0) + 1 == saved.metadata.get("step")
         saved = parent if parent and is_next_step else None
     return "" if saved else None
 
 
-async def _saved(
-    saver: BaseCheckpointSaver[Any], checkpoint: str | None, mode: Mode
-) -> CheckpointTuple | None:
+async def _saved(checkpoint: str | None) -> CheckpointTuple | None:
     """A checkpoint of the outermost graph, or with None its newest."""
+    if (saver := compat.checkpointer()) is None:
+        return None
     names = {"thread_id": execution().thread_id, "checkpoint_ns": "", "checkpoint_id": checkpoint}
-    config: RunnableConfig = {"configurable": names}
-    saved = saver.get_tuple(config) if mode is Mode.SYNC else await saver.aget_tuple(config)
+    saved = await either(saver.get_tuple, saver.aget_tuple)({"configurable": names})
     return saved if saved and checkpoint in (None, saved.checkpoint["id"]) else None
 
 
-async def _parent(
-    saver: BaseCheckpointSaver[Any], saved: CheckpointTuple, mode: Mode
-) -> CheckpointTuple | None:
+async def _parent(saved: CheckpointTuple) -> CheckpointTuple | None:
     earlier = (saved.parent_config or {}).get("configurable", {}).get("checkpoint_id")
-    return await _saved(saver, earlier, mode) if earlier else None
+    return await _saved(earlier) if earlier else None
 
 
 def _is_input(saved: CheckpointTuple, said: list[str]) -> bool:
@@ -158,11 +140,9 @@ def _is_input(saved: CheckpointTuple, said: list[str]) -> bool:
         return any(message.type == "human" for message in unanswered)
     in_this_step = []
     for task, channel, value in saved.pending_writes or ():
-        written = (
-            messages_of({"messages": value if isinstance(value, list) else [value]})
-            if channel.endswith("messages")
-            else ()
-        )
+        if not channel.endswith("messages"):
+            continue
+        written = messages_of({"messages": parts(value)})
         if (place := opening(written)) is not None:
             if task == compat.CALLERS_TASK:
                 return True

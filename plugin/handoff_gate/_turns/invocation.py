@@ -10,19 +10,20 @@ from concurrent.futures import Future
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from itertools import compress
 from typing import Any, TypeVar, cast
 from uuid import uuid4
 from weakref import WeakValueDictionary
 
-from langchain_core.runnables import RunnableConfig
 from langgraph.runtime import ExecutionInfo, get_runtime
 
 from handoff_gate._base import compat
 from handoff_gate._base.errors import GateError
-from handoff_gate._base.formats import KEY, Turn
-from handoff_gate._base.mode import Mode
+from handoff_gate._base.formats import KEY, Stored, Turn
+from handoff_gate._base.mode import is_sync
 from handoff_gate._claims.journal import Journal
 from handoff_gate._log import TurnLog
+from handoff_gate._worker import current_worker
 
 T = TypeVar("T")
 
@@ -51,8 +52,8 @@ def as_node_of(graph: str) -> Iterator[None]:
         _inner_task.reset(token)
 
 
-def thread_of(config: RunnableConfig) -> str | None:
-    thread = config.get("configurable", {}).get("thread_id")
+def thread_id() -> str | None:
+    thread = compat.setting("thread_id")
     return None if thread is None else str(thread)
 
 
@@ -65,16 +66,18 @@ class Invocation:
     """Where in the outer graphs each planner last ran. See `_turns/lanes.py`."""
     siblings: dict[Hashable, dict[str, int]] = field(default_factory=lambda: defaultdict(dict))
     """Numbers the planners that start side by side with the same input."""
+    node_runs: dict[Hashable, Any] = field(default_factory=dict)
+    """What each run of a node has asked of gated functions."""
     openings: set[str] = field(default_factory=set)
     """The ids of the messages that `WriteOnce` has taken for the start of the turn."""
     lock: threading.RLock = field(default_factory=threading.RLock)
     _results: dict[Hashable, Future[Any]] = field(default_factory=dict)
 
-    async def once(self, key: Hashable, work: Callable[[], Awaitable[T]], mode: Mode) -> T:
+    async def once(self, key: Hashable, work: Callable[[], Awaitable[T]]) -> T:
         """Does `work` for the first task that asks. The others get its result, or try if it has failed."""
         own = Future[tuple[T, ...]]()
         while (first := self._results.setdefault(key, own)) is not own:
-            is_ready = mode is Mode.SYNC or first.done()
+            is_ready = is_sync() or first.done()
             outcome = first.result() if is_ready else await asyncio.shield(asyncio.wrap_future(first))
             if outcome:
                 return cast(T, outcome[0])
@@ -111,11 +114,8 @@ class _Invocations:
     def sweep(self) -> None:
         self._table[object()] = Invocation()  # Nobody else refers to this key, so it has the lowest count.
         counts = [sys.getrefcount(control) for control in self._table]
-        self._table = {
-            c: each
-            for (c, each), count in zip(self._table.items(), counts, strict=True)
-            if count > counts[-1]
-        }
+        in_use = [count > counts[-1] for count in counts]
+        self._table = dict(compress(self._table.items(), in_use))
         self._sweep_at = 2 * len(self._table)
 
 
@@ -128,17 +128,23 @@ def invocation() -> Invocation:
     return _invocations.get(get_runtime().control or object())
 
 
-def journal_of(config: RunnableConfig, turn_id: str | None, *, is_inner: bool) -> Journal | None:
+def journal_of(turn_id: str | None, *, is_inner: bool) -> Journal | None:
     """Only the turns of planners outside any worker follow one another, so the rest are kept apart."""
-    saver, thread = compat.saver_of(config), thread_of(config)
+    saver, thread = compat.checkpointer(), thread_id()
     if saver is None or thread is None:
         return None
     return Journal(saver, thread, f"{KEY}_inner" if is_inner else KEY, turn_id)
 
 
-def log_for(turn: Turn, config: RunnableConfig, depth: int, journal: Journal | None) -> TurnLog:
+async def newest_heading() -> Stored:
+    """The first entry in the journal of the thread's newest turn. Inside a worker there is none."""
+    journal = None if current_worker() else journal_of(None, is_inner=False)
+    return next((entry for entry in await journal.read() if "record" in entry), {}) if journal else {}
+
+
+def log_for(turn: Turn, depth: int, journal: Journal | None) -> TurnLog:
     """The turn's log. Two calls of `invoke` that are at work on one saved turn share it."""
-    log = TurnLog(turn, thread_of(config), depth, journal)
+    log = TurnLog(turn, thread_id(), depth, journal)
     if journal is None:
         return log
     with _open_logs_lock:

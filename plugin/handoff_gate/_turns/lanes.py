@@ -7,13 +7,10 @@ their own lane. A run's place is the list of tasks that lead to it from the oute
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
-from langchain_core.runnables import RunnableConfig
-
 from handoff_gate._base.compat import checkpoint_ids
 from handoff_gate._base.formats import Turn
-from handoff_gate._base.mode import Mode
 from handoff_gate._log import TurnLog
-from handoff_gate._turns.invocation import invocation, journal_of, own_graph, thread_of
+from handoff_gate._turns.invocation import invocation, newest_heading, own_graph, thread_id
 from handoff_gate._worker import current_worker
 
 Place = Sequence[Sequence[str]]
@@ -32,13 +29,12 @@ class Lane:
         return self.is_taken or (self.log is not None and self.log.is_planning)
 
 
-async def earlier_turn(tools: Sequence[str], inputs: str, config: RunnableConfig, mode: Mode) -> Turn | None:
+async def earlier_turn(tools: Sequence[str], inputs: str) -> Turn | None:
     """The turn of the run that this one follows, in this `invoke` or else in the thread's journal."""
-    lanes, place = _lanes(tools, config), _place(config)
-    if not lanes and not current_worker() and (journal := journal_of(config, None, is_inner=False)):
-        for entry in await journal.read(mode):
-            if entry.get("planner") == list(tools) and not lanes:
-                lanes.append(Lane(Turn.of(entry["record"]), entry["place"]))
+    lanes, place = _lanes(tools), _place()
+    heading = {} if lanes else await newest_heading()
+    if heading.get("planner") == list(tools) and not lanes:  # Another task may have added one meanwhile.
+        lanes.append(Lane(Turn.of(heading["record"]), heading["place"]))
     with invocation().lock:
         ahead = [lane for lane in lanes if _relation(lane.place, place) != "parallel"]
         if len(ahead) > 1:  # After a fan-out, only its input tells which of the branches this run follows.
@@ -50,8 +46,8 @@ async def earlier_turn(tools: Sequence[str], inputs: str, config: RunnableConfig
     return None
 
 
-def enter_lane(log: TurnLog, last: Turn | None, tools: Sequence[str], config: RunnableConfig) -> None:
-    lanes, place = _lanes(tools, config), _place(config)
+def enter_lane(log: TurnLog, last: Turn | None, tools: Sequence[str]) -> None:
+    lanes, place = _lanes(tools), _place()
     log.heading = {"planner": list(tools), "place": place}
     with invocation().lock:
         lanes[:] = [lane for lane in lanes if lane.turn.id not in (log.turn.id, last and last.id)]
@@ -59,14 +55,14 @@ def enter_lane(log: TurnLog, last: Turn | None, tools: Sequence[str], config: Ru
         log.is_planning = True
 
 
-def _lanes(tools: Sequence[str], config: RunnableConfig) -> list[Lane]:
+def _lanes(tools: Sequence[str]) -> list[Lane]:
     worker = current_worker()
-    planner: Hashable = tuple(tools), thread_of(config), worker and worker.id
+    planner: Hashable = tuple(tools), thread_id(), worker and worker.id
     return invocation().lanes[planner]
 
 
-def _place(config: RunnableConfig) -> Place:
-    checkpoints, tasks = checkpoint_ids(config), own_graph().split("|")
+def _place() -> Place:
+    checkpoints, tasks = checkpoint_ids(), own_graph().split("|")
     return [[checkpoints.get("|".join(tasks[:depth]), ""), task] for depth, task in enumerate(tasks)]
 
 
