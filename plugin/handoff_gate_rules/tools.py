@@ -70,11 +70,15 @@ def kind_of_tool(
     return _kind_by_name(name)
 
 
+def name_words(name: str) -> list[str]:
+    """The words of a tool's own name, in lower case. An MCP server or an app puts its name before that."""
+    return [word.lower() for word in _NAME_PART.findall(name.rpartition("__")[2])]
+
+
 @lru_cache(maxsize=1024)
 def _kind_by_name(name: str) -> ToolKind:
     """The first verb decides, as in `bank_get_balance`. A later one wins after "and" or "or"."""
-    own_name = name.rpartition("__")[2]  # An MCP server or an app puts its own name first.
-    words = _PARTICLE.sub(r"\1\2", " ".join(_NAME_PART.findall(own_name)).lower())
+    words = _PARTICLE.sub(r"\1\2", " ".join(name_words(name)))
     if words.replace(" ", "_").removesuffix("_tool") in _BOOKKEEPING:
         return "read"
     if words in ("add", "send keys"):  # One is arithmetic, and the other types into a browser.

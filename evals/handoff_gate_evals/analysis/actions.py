@@ -1,8 +1,5 @@
-"""What each tool call does to the world and what came of it, and the writes that one agent made twice."""
+"""What each tool call does to the world and what came of it."""
 
-import re
-from collections import deque
-from collections.abc import Hashable, Iterable
 from typing import Literal, NamedTuple
 
 import msgspec
@@ -11,20 +8,14 @@ from handoff_gate_evals.analysis import messages
 from handoff_gate_evals.analysis.endings import write_status
 from handoff_gate_evals.analysis.parts import Fate, Spawn, ToolCall, ToolRoles, is_masked
 from handoff_gate_evals.analysis.tree import is_handoff_span, is_pause
-from handoff_gate_evals.analysis.turns import Turns
 from handoff_gate_evals.traces.json_text import as_text
 from handoff_gate_rules.tools import ToolKind, kind_of_tool
-from handoff_gate_rules.values import canonical, leaves
+from handoff_gate_rules.values import canonical
 
 STOPPED = "Not sent:"
 """How the gate's answer to a write that it has stopped begins."""
 _CREDENTIALS = frozenset({"access_token", "auth_token", "session_token", "csrf_token", "authorization"})
 """An agent may log in again, so these can differ between two runs of one write."""
-_ANSWERS = frozenset({"submit", "submit_answer"})
-"""How coding agents hand in their work. They are asked to confirm it, or may try again."""
-_UNDOES = re.compile(rb"cancel|delete|remove|revoke|\brm\b", re.IGNORECASE)
-_LOOK_BACK = 50
-"""How many earlier changes a repeated write is compared with. It keeps the work linear."""
 _HINTS = {"read_only": "readOnlyHint", "readOnlyHint": "readOnlyHint", "idempotentHint": "idempotentHint"}
 
 
@@ -74,38 +65,6 @@ def _fate(call: ToolCall) -> Fate:
     if STOPPED in as_text(call.result)[:80]:  # A tracer may put the exception's name first.
         return "stopped"
     return "unknown" if call.has_raised else status
-
-
-def mark_own_repeats(calls: list[ToolCall], turns: Turns) -> None:
-    """Links a write to the equal one that its own agent had already made in that turn, and not undone."""
-    made: dict[Hashable, ToolCall] = {}
-    changes: deque[ToolCall] = deque(maxlen=_LOOK_BACK)
-    for call in calls:
-        if call.fate != "done" or not call.key or call.name in _ANSWERS:
-            continue
-        if call.kind != "write":
-            changes.extend([call] if call.kind == "change" or _is_removal(call) else ())
-        elif not call.repeats:
-            first = made.setdefault(name := (call.worker or turns.of(call), call.key), call)
-            if first is call:
-                continue
-            since = _changes_to(first, changes)
-            if not any(map(_is_removal, since)):
-                # An answer of its own, such as a new id, would show that there are now two.
-                call.original, call.may_be_meant = first, bool(since) and call.result == first.result
-            if not call.repeats:
-                made[name] = call
-
-
-def _is_removal(call: ToolCall) -> bool:
-    return bool(_UNDOES.search((call.key or b"")[:200]))
-
-
-def _changes_to(write: ToolCall, changes: Iterable[ToolCall]) -> list[ToolCall]:
-    """The later changes that name a value of the write, or of its result."""
-    later = [call for call in changes if call.position >= write.position]
-    values = [value.encode() for _, value in leaves([write.args, write.result]) if len(value) > 2]
-    return [call for call in later if any(value in (call.key or b"") for value in values)]
 
 
 def call_key(call: ToolCall) -> bytes | None:

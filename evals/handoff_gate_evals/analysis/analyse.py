@@ -3,7 +3,7 @@
 from msgspec import Struct, field
 
 from handoff_gate_evals.analysis import messages
-from handoff_gate_evals.analysis.actions import can_compare_writes, find_actions, mark_own_repeats
+from handoff_gate_evals.analysis.actions import can_compare_writes, find_actions
 from handoff_gate_evals.analysis.calls import find_calls
 from handoff_gate_evals.analysis.copies import find_copies, keep_each_call_once
 from handoff_gate_evals.analysis.endings import ending, worker_failed
@@ -13,6 +13,7 @@ from handoff_gate_evals.analysis.repeats import find_wasted_turns, mark_repeats
 from handoff_gate_evals.analysis.spawns import Owners, find_spawns, is_spawn_tool, spawns_before
 from handoff_gate_evals.analysis.tree import Node, Tree, is_langgraph
 from handoff_gate_evals.analysis.turns import Turns
+from handoff_gate_evals.analysis.twice import mark_own_repeats
 from handoff_gate_evals.analysis.usage import read_tokens
 from handoff_gate_evals.errors import InputError
 from handoff_gate_evals.traces.json_rows import TOO_DEEP

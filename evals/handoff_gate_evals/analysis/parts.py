@@ -19,6 +19,7 @@ Outcome = Literal["worker", "gate_return", "refusal", "unknown", "paused"]
 Evidence = Literal["same_goal", "same_write", "gate_return", "nothing_new"]
 Fate = Literal["unsent", "done", "failed", "unknown", "stopped"]
 """What came of a call that is no read. One that raised has an unknown outcome, and a gate stops a write."""
+Doubt = Literal["changed_since", "answers", "same_path"]
 
 PEER_TOOL = "call_model"
 HANDOFF_PREFIX = "transfer_to_"
@@ -100,20 +101,20 @@ class ToolCall:
     """For a call that is no read, its tool and arguments. None where the trace hides them."""
     original: "ToolCall | None" = field(default=None, repr=False)
     """The earlier call that it was, or would have been, a second run of."""
-    may_be_meant: bool = False
-    """Whether its agent had changed the thing since the `original`, and so may be building or redoing it."""
+    doubt: Doubt | None = None
+    """Why this write and its `original` may not be one thing done twice."""
     gate_would_stop: bool = False
     """Whether a gate with its default options would have kept it from being sent."""
 
     @property
     def repeats(self) -> "ToolCall | None":
         """For a write that was done twice, the first."""
-        first = None if self.may_be_meant else self.original
+        first = None if self.doubt else self.original
         return first if first and self.kind == "write" and self.fate == first.fate == "done" else None
 
     @property
     def may_repeat(self) -> "ToolCall | None":
-        """The first, where the tool may not act, the first may not have gone through, or both are wanted."""
+        """The first, where the tool may not act, a call may not have gone through, or both are wanted."""
         return self.original if self.fate == "done" and not self.repeats else None
 
     @property

@@ -21,6 +21,7 @@ from handoff_gate_evals.analysis.gate_play import (
 )
 from handoff_gate_evals.analysis.parts import Evidence, Generation, Spawn, ToolCall
 from handoff_gate_evals.analysis.turns import Turns
+from handoff_gate_evals.analysis.twice import doubt_about
 from handoff_gate_rules.goals import Goal, compare, share_of_words
 from handoff_gate_rules.launches import LIKELY_SHARE, Decision, Hold, Launch, Refuse, Return, Twin
 
@@ -66,7 +67,8 @@ def mark_repeats(
 def _mark_turn(turn: AgentTurn, is_langgraph: bool) -> None:
     play = Play(turn)
     for call, earlier in play.stops.items():
-        call.original = call.original or earlier
+        if not call.original:
+            call.original, call.doubt = earlier, doubt_about(earlier, call)
     finished = _Finished(play)
     for spawn in turn.spawns:
         for call, first in finished.unknown_calls_repeated_by(spawn):

@@ -67,8 +67,8 @@ def write_fix(analysis: Analysis, writes: list[ToolCall]) -> str:
 
 
 def possible_write_fix(calls: list[ToolCall]) -> str:
-    if meant := [call for call in calls if call.may_be_meant]:
-        return f"See whether both calls of {_quoted(call.name for call in meant)} were wanted."
+    if unsure := [call.name for call in calls if call.doubt]:
+        return f"See whether both calls of {_quoted(unsure)} went through, and whether both were wanted."
     if raised := [call for call in calls if call.kind == "write"]:
         return (
             f"See whether the first call went through, and give {_quoted(c.name for c in raised)} an "

@@ -268,7 +268,7 @@ class _Recorder:
 
 
 def _first_write(call: ToolCall) -> ToolCall:
-    while call.original and not call.may_be_meant:
+    while call.original and not call.doubt:
         call = call.original
     return call
 

@@ -49,6 +49,11 @@ _FLUSH = (
     "Export whole traces, once they have ended. If the spans never arrived, flush before the process exits "
     "and raise OTEL_BSP_MAX_QUEUE_SIZE."
 )
+_DOUBTS = {
+    "answers": "the answers suggest that one of the two calls was turned down",
+    "changed_since": "the agent may have changed the same thing in between, and got the same answer",
+    "same_path": "both calls create the same path, so the second may only have replaced the first",
+}
 _TOLD = ("spawn_attempts", "workers", "gate_returns", "refusals", "duplicate_workers")
 
 
@@ -127,8 +132,8 @@ def _repeated_call(first: ToolCall, again: ToolCall) -> Repeat:
         why = "two workers made this call, and its name does not say whether it acts"
     elif first.fate != "done":
         why = "another worker's call had not ended well, and may have gone through"
-    elif again.may_be_meant:
-        why = "the agent had changed the same thing in between, and got the same answer"
+    elif again.doubt:
+        why = _DOUBTS[again.doubt]
     else:
         why = "the same arguments" if first.key == again.key else "nothing shows that it is another write"
     text = _written(again)

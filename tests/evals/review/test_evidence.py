@@ -210,18 +210,46 @@ def test_a_write_that_seems_to_be_refused_is_not_known_to_be_done(reviewed, refu
 
 
 @pytest.mark.parametrize(
-    ("changed", "second_answer", "kind"),
+    ("between", "second_answer", "kind"),
     [
-        ("report.docx", "Added.", "possible_repeated_write"),
-        ("report.docx", "Added a second.", "repeated_write"),
-        ("letter.docx", "Added.", "repeated_write"),
+        (("set_font", {"file": "report.docx"}), "Added.", "possible_repeated_write"),
+        (("undoLine", {}), "Added.", "possible_repeated_write"),
+        (("set_font", {"file": "report.docx"}), "Added a second.", "repeated_write"),
+        (("set_font", {"file": "letter.docx"}), "Added.", "repeated_write"),
+        (("get_line", {"file": "report.docx"}), "Added.", "repeated_write"),
     ],
 )
-def test_a_write_after_a_change_to_the_same_thing_may_be_meant(reviewed, changed, second_answer, kind):
+def test_a_write_after_a_change_to_the_same_thing_may_be_meant(reviewed, between, second_answer, kind):
     add = "add_line", {"file": "report.docx", "text": "Total"}
-    steps = [(*add, "Added."), ("set_font", {"file": changed}), (*add, second_answer)]
+    steps = [(*add, "Added."), between, (*add, second_answer)]
 
     assert kinds(reviewed(played(Job("Write the report", steps)))) == {kind}
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "kind"),
+    [
+        ("Saldo zu niedrig.", "Zahlung gesendet.", "possible_repeated_write"),
+        ("You must log in first.", "You must log in first.", "possible_repeated_write"),
+        ("Paid, receipt R17.", "Paid, receipt X9.", "repeated_write"),
+        ("Paid for: Failed heating", "Paid for: Failed heating", "repeated_write"),
+        ("R17", "R18", "repeated_write"),
+    ],
+)
+def test_a_repeat_is_certain_only_if_both_answers_read_like_a_success(reviewed, first, second, kind):
+    one, other = (("pay", {"to": "Alice", "memo": "Failed heating"}, answer) for answer in (first, second))
+
+    for jobs in ([Job("Pay Alice", [one, other])], [Job("Pay Alice", [one]), Job("Pay Alice", [other])]):
+        assert kinds(reviewed(played(*jobs))) & {"repeated_write", "possible_repeated_write"} == {kind}
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"), [("create_file", "possible_repeated_write"), ("append_to_file", "repeated_write")]
+)
+def test_one_path_holds_one_file(reviewed, name, kind):
+    write = name, {"path": "notes.txt", "content": "Milk"}, "Written."
+
+    assert kinds(reviewed(played(Job("Note it", [write, write])))) == {kind}
 
 
 def test_a_worker_that_repeats_its_own_write_is_not_offered_a_gate(reviewed):

@@ -1,0 +1,89 @@
+"""The writes that one agent made twice, and the signs that two equal writes did not do one thing twice."""
+
+import re
+from collections import deque
+from collections.abc import Hashable
+
+from handoff_gate_evals.analysis.parts import Doubt, ToolCall
+from handoff_gate_evals.analysis.turns import Turns
+from handoff_gate_evals.traces.json_text import as_text
+from handoff_gate_rules.tools import name_words
+from handoff_gate_rules.values import leaves
+from handoff_gate_rules.words import word_set
+
+_ANSWERS = frozenset({"submit", "submit_answer"})
+"""How coding agents hand in their work. They are asked to confirm it, or may try again."""
+_UNDOES = re.compile(rb"cancel|delete|remove|revoke|\brm\b", re.IGNORECASE)
+_WORD = re.compile(r"\b[^\W\d]+\b")
+_OBSTACLES = word_set(
+    "not cannot unable failed failure error invalid incorrect insufficient denied declined rejected refused "
+    "unauthorized forbidden blocked unavailable exceeds exceeded expired must required verify already"
+)
+_LOOK_BACK = 50
+"""How many other calls a repeated write is compared with. It keeps the work linear."""
+_CREATES = re.compile("create|upload", re.IGNORECASE)
+_PATH_NAMES = frozenset({"path", "filepath", "file_path", "filePath"})
+
+
+def mark_own_repeats(calls: list[ToolCall], turns: Turns) -> None:
+    """Links a write to the equal one that its own agent had already made in that turn, and not undone."""
+    made: dict[Hashable, ToolCall] = {}
+    others: deque[ToolCall] = deque(maxlen=_LOOK_BACK)
+    for call in calls:
+        if call.fate != "done" or not call.key or call.name in _ANSWERS:
+            continue
+        if call.kind != "write":
+            others.append(call)
+        elif not call.repeats:
+            first = made.setdefault(name := (call.worker or turns.of(call), call.key), call)
+            if first is call:
+                continue
+            since = [each for each in others if each.position >= first.position]
+            if not any(_is_removal(each) and _names_a_value(each, first) for each in since):
+                # An answer of its own, such as a new id, would show that there are now two.
+                may_be_meant = call.result == first.result and any(_may_change(each, first) for each in since)
+                call.original = first
+                call.doubt = "changed_since" if may_be_meant else doubt_about(first, call)
+            if not call.repeats:
+                made[name] = call
+
+
+def doubt_about(first: ToolCall, again: ToolCall) -> Doubt | None:
+    """The sign, if there is one, that two writes which both seem to be done left one thing and not two."""
+    if first.fate != "done" or again.fate != "done":
+        return None
+    has_path = isinstance(again.args, dict) and not _PATH_NAMES.isdisjoint(again.args)
+    if has_path and first.key == again.key and _CREATES.search(again.name) and first.result == again.result:
+        return "same_path"
+    return "answers" if _may_be_turned_down(first, again) else None
+
+
+def _may_be_turned_down(first: ToolCall, again: ToolCall) -> bool:
+    """A tool words its successes alike, but may say no in any words, such as "Insufficient funds"."""
+    if not (isinstance(first.result, str) and isinstance(again.result, str)):
+        return False
+    ours, theirs = (_own_words(call) for call in (first, again))
+    are_unlike = 2 * len(ours & theirs) < min(len(ours), len(theirs))
+    return are_unlike or not _OBSTACLES.isdisjoint(ours | theirs)
+
+
+def _own_words(call: ToolCall) -> set[str]:
+    """The words that an answer starts with, other than ids and those that it quotes from the call."""
+    said, given = (_WORD.findall(text.lower()) for text in (call.result[:200], as_text(call.args)))
+    return set(said).difference(given)
+
+
+def _is_removal(call: ToolCall) -> bool:
+    return bool(_UNDOES.search((call.key or b"")[:200]))
+
+
+def _may_change(call: ToolCall, write: ToolCall) -> bool:
+    """`clear_cart` and `checkout_cart` name no product, but they share a word with `add_to_cart`."""
+    shared = set(name_words(call.name)).intersection(name_words(write.name))
+    return any(len(word) > 2 for word in shared) or (call.kind == "change" and _names_a_value(call, write))
+
+
+def _names_a_value(call: ToolCall, write: ToolCall) -> bool:
+    """Whether the call's arguments hold a value of the write, or of its result."""
+    values = (value.encode() for _, value in leaves([write.args, write.result]) if len(value) > 2)
+    return any(value in (call.key or b"") for value in values)
