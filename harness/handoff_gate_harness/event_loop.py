@@ -5,7 +5,9 @@ from collections.abc import Callable, Collection, Coroutine, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
-from threading import Thread
+from functools import partial
+from queue import SimpleQueue
+from threading import Semaphore, Thread
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -14,31 +16,46 @@ CLEAN_UP_SECONDS = 5
 _RUNNING_JOBS: ContextVar[set[Future[Any]] | None] = ContextVar("running_jobs", default=None)
 
 
-class ThreadPerJob(ThreadPoolExecutor):
-    """Starts a daemon thread for each job. A pool would make tools queue, and would wait for them at exit."""
+class DaemonThreads(ThreadPoolExecutor):
+    """Gives each job an idle thread, or a new one. A usual pool would make tools queue, and wait at exit."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._jobs: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
+        self._idle = Semaphore(0)
 
     def submit(self, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
         future: Future[T] = Future()
         if (jobs := _RUNNING_JOBS.get()) is not None:
             jobs.add(future)
             future.add_done_callback(jobs.discard)
-
-        def work() -> None:
-            if future.set_running_or_notify_cancel():
-                try:
-                    future.set_result(function(*args, **kwargs))
-                except StopIteration as error:  # asyncio cannot pass this on, and would wait for ever
-                    wrapped = RuntimeError("a function raised StopIteration")
-                    wrapped.__cause__ = error
-                    future.set_exception(wrapped)
-                except BaseException as error:
-                    future.set_exception(error)
-
-        Thread(target=work, daemon=True).start()
+        self._jobs.put(partial(_settle, future, partial(function, *args, **kwargs)))
+        if not self._idle.acquire(blocking=False):
+            Thread(target=self._serve, daemon=True).start()
         return future
 
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        """Each thread ends once it has no job. None is waited for."""
+        self._jobs.put(None)
 
-THREADS = ThreadPerJob()
+    def _serve(self) -> None:
+        while job := self._jobs.get():
+            job()
+            del job  # An idle thread must not keep the job's arguments and result alive.
+            self._idle.release()
+        self._jobs.put(None)  # This tells the next thread.
+
+
+def _settle(future: Future[T], job: Callable[[], T]) -> None:
+    if future.set_running_or_notify_cancel():
+        try:
+            future.set_result(job())
+        except StopIteration as error:  # asyncio cannot pass this on, and would wait for ever
+            wrapped = RuntimeError("a function raised StopIteration")
+            wrapped.__cause__ = error
+            future.set_exception(wrapped)
+        except BaseException as error:
+            future.set_exception(error)
 
 
 @contextmanager
@@ -63,7 +80,8 @@ def finish(work: Coroutine[Any, Any, T]) -> T:
         started.set_result(asyncio.current_task())
         return await work
 
-    done: Future[T] = THREADS.submit(copy_context().run, _run, cancellable())
+    with DaemonThreads() as threads:
+        done: Future[T] = threads.submit(copy_context().run, _run, cancellable())
     try:
         return done.result()
     except KeyboardInterrupt:
@@ -94,7 +112,7 @@ def _run(work: Coroutine[Any, Any, T]) -> T:
     # Closing the runner would wait for every task, even one that ignores being cancelled.
     runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
     loop = runner.get_loop()
-    loop.set_default_executor(ThreadPerJob())
+    loop.set_default_executor(DaemonThreads())
     try:
         return runner.run(work)
     finally:

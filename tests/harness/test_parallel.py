@@ -4,6 +4,7 @@ import asyncio
 import heapq
 import itertools
 import random
+import threading
 from collections import Counter
 from contextlib import asynccontextmanager
 from types import SimpleNamespace
@@ -15,6 +16,7 @@ from hypothesis import strategies as st
 from handoff_gate_cohorts import load_cohort
 from handoff_gate_harness import Task, run
 from handoff_gate_harness.episodes.agents import DoNothing, Episode
+from handoff_gate_harness.event_loop import DaemonThreads
 from handoff_gate_harness.models import throttle
 from handoff_gate_harness.runs import schedule
 from handoff_gate_harness.suites.appworld import AppWorldSuite
@@ -120,6 +122,26 @@ def test_the_limit_falls_for_a_server_that_queues_and_not_for_one_that_is_only_e
     luck = random.Random(0)
     assert 4 <= limit_after(4, lambda: luck.uniform(4, 6)) <= 16
     assert limit_after(1000, lambda: luck.lognormvariate(1, 0.7)) >= 50
+
+
+def test_the_limit_doubles_with_a_round_of_answers_that_arrive_together():
+    model, result = throttle.Throttle(), SimpleNamespace(generations=[SimpleNamespace(message=None)])
+    model._under_way = throttle.FIRST_LIMIT
+    for load in range(1, throttle.FIRST_LIMIT + 1):
+        model._note_answer(result, load, 1)
+        model._release_slot()
+    assert model.limit == 2 * throttle.FIRST_LIMIT
+
+
+def test_jobs_never_queue_for_a_thread_and_the_threads_end_with_their_pool():
+    together = threading.Barrier(50, timeout=30)
+    with DaemonThreads() as pool:
+        for _ in range(3):
+            jobs = [pool.submit(lambda: (together.wait(), threading.current_thread())) for _ in range(50)]
+            threads = {job.result()[1] for job in jobs}
+    for thread in threads:
+        thread.join(30)
+    assert (len(threads), any(thread.is_alive() for thread in threads)) == (50, False)
 
 
 @given(st.lists(st.none() | st.integers(0, 3), max_size=30), st.randoms(use_true_random=False))

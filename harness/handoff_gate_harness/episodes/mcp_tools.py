@@ -11,6 +11,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 from hashlib import sha256
 from string import Template
+from threading import Thread
 from typing import Any, TextIO, cast
 
 from langchain_core.tools import BaseTool
@@ -19,7 +20,6 @@ from handoff_gate_cohorts.cohort import Cohort
 from handoff_gate_evals.display.formats import plain
 from handoff_gate_evals.errors import InputError
 from handoff_gate_harness.errors import InfrastructureError
-from handoff_gate_harness.event_loop import THREADS
 from handoff_gate_harness.secrets import Secrets, first_cause, scrub_any
 
 START_SECONDS = 120
@@ -98,7 +98,7 @@ async def _session(connection: Any) -> AsyncIterator[Any]:
             yield session
         return
     reading, writing = os.pipe()
-    THREADS.submit(_pass_on, reading, sys.stderr)
+    Thread(target=_pass_on, args=(reading, sys.stderr), daemon=True).start()
     with os.fdopen(writing, "w") as log:
         async with (
             stdio_client(StdioServerParameters(**connection), errlog=log) as streams,

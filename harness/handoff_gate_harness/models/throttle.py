@@ -63,6 +63,8 @@ class Throttle:
         self._highest_limit = max(first_limit, HIGHEST_LIMIT)
         self._lock = RLock()
         self._under_way = self._answers = 0
+        self._busiest = 0
+        """The most calls under way since the limit last fell. A burst of answers leaves few for a moment."""
         self._waiting: deque[Future[None]] = deque()
         self._light_paces: deque[float] = deque(maxlen=8)
         """The latest calls that met a light load, in seconds for each unit of `_size`."""
@@ -118,8 +120,11 @@ class Throttle:
             others = self._under_way - 1
             if is_rate_limit(error) or (others and is_time_out(error)):
                 bearable = others if is_rate_limit(error) else self._under_way / 2
-                self.limit, self.has_backed_off = max(1, min(self.limit, bearable)), True
+                self._back_off(bearable)
             return others
+
+    def _back_off(self, bearable_load: float) -> None:
+        self.limit, self.has_backed_off, self._busiest = max(1, min(self.limit, bearable_load)), True, 0
 
     def _note_answer(self, result: ChatResult, load: int, seconds: float) -> float:
         """Adjusts the limit. Returns how long the call lay in the server's queue, as far as that is known.
@@ -129,6 +134,7 @@ class Throttle:
         size = _size(result)
         with self._lock:
             self._answers += 1
+            self._busiest = max(self._busiest, self._under_way)
             if load <= LIGHT_LOAD:
                 self._light_paces.append(seconds / size)
             usual = size * fmean(self._light_paces) if self._light_paces else seconds
@@ -137,12 +143,12 @@ class Throttle:
                 self._bearable_loads.append(1.5 * load * usual / seconds)
             else:
                 self._bearable_loads.clear()
-                if 2 * self._under_way >= self.limit:  # A limit that is far from reached is not yet tested.
+                if 2 * self._busiest >= self.limit:  # A limit that is far from reached is not yet tested.
                     step = 1 / self.limit if self.has_backed_off else 1
                     self.limit = min(self.limit + step, self._highest_limit)
             if len(self._bearable_loads) == SLOW_IN_A_ROW:
-                self.limit = max(1, min(self.limit, fmean(self._bearable_loads)))
-                self.has_backed_off = self._server_queues = True
+                self._back_off(fmean(self._bearable_loads))
+                self._server_queues = True
                 self._bearable_loads.clear()
             return max(0.0, seconds - usual) if self._server_queues else 0
 
