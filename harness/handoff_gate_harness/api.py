@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from math import inf
 from pathlib import Path
 from typing import Any
 
@@ -64,7 +63,8 @@ def run(
         repeats: How many episodes each arm plays of each task. The default is the cohort's.
         tasks: Play these tasks in place of the cohort's.
         limit: Play only the first so many tasks.
-        max_cost: Stop once the run has paid this many dollars in all.
+        max_cost: Stop once the run has paid this many dollars in all. A resume keeps the cap until it is
+            given another, and `math.inf` lifts it.
         ablate: Add arms that have each fix alone, and arms that leave each fix out.
         replay: An earlier run's folder. Its replies are used again for as long as the requests are the same.
         share_replies: If two arms send the same request, call the model once and give both the reply.
@@ -91,6 +91,7 @@ def run(
     """
     options = RunOptions(
         out=out,
+        max_cost=max_cost,
         replay=replay,
         share_replies=ablate if share_replies is None else share_replies,
         dry_run=dry_run,
@@ -101,7 +102,7 @@ def run(
     )
     try:
         loaded = cohort if isinstance(cohort, Cohort) else load_cohort(cohort)
-        asked = _capped(_overridden(loaded, model, repeats, tasks), max_cost)
+        asked = _overridden(loaded, model, repeats, tasks)
         if live and not (isinstance(asked.suite, Given) or names_cases(asked.suite)):
             raise InputError(
                 f"--live is for cases that `review --cases` wrote; {asked.suite} is always live."
@@ -199,14 +200,6 @@ def _overridden(cohort: Cohort, model: str | None, repeats: int | None, tasks: S
     spec = cohort.model if model in (None, cohort.model.name) else ModelSpec(name=str(model).strip())
     chosen = tuple(dict.fromkeys([tasks] if isinstance(tasks, str) else tasks)) or cohort.tasks
     return cohort.model_copy(update={"model": spec, "repeats": repeats or cohort.repeats, "tasks": chosen})
-
-
-def _capped(cohort: Cohort, max_cost: float | None) -> Cohort:
-    if max_cost is None:
-        return cohort
-    if not 0 < max_cost < inf:
-        raise InputError(f"--max-cost is {max_cost:g}; give a number of dollars above 0.")
-    return cohort.model_copy(update={"budget": cohort.budget.model_copy(update={"run_cost": max_cost})})
 
 
 def _planned(cohort: Cohort, arms: Sequence[str], ablate: bool, limit: int | None) -> tuple[Cohort, Plan]:

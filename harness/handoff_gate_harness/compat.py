@@ -188,11 +188,12 @@ def keep_context_in_pools(is_wanted: Callable[[], object]) -> None:
     _patch(ThreadPoolExecutor, "submit", submit)
 
 
-def watch_requests(note: Callable[[str, str], None]) -> None:
-    """Tells `note` the method and address of each HTTP request, before it is sent."""
+def watch_requests(note: Callable[[str, str, Any], None]) -> None:
+    """Tells `note` the method, address and body of each HTTP request, before it is sent."""
 
     def begin(original: Any, client: Any, method: Any, url: Any, *args: Any, **kwargs: Any) -> Any:
-        note(str(method).upper(), str(url))
+        bodies = (*args[:1], *map(kwargs.get, ("body", "content", "data", "json")))
+        note(str(method).upper(), str(url), next((each for each in bodies if each is not None), None))
         return original(client, method, url, *args, **kwargs)
 
     for owner, name in _request_starts():
@@ -201,8 +202,10 @@ def watch_requests(note: Callable[[str, str], None]) -> None:
 
 @cache
 def _request_starts() -> list[tuple[type, str]]:
-    """The methods that all of a library's requests pass. requests and botocore go through http.client."""
-    starts: list[tuple[type, str]] = [(http.client.HTTPConnection, "putrequest")]
+    """The methods that all of a library's requests pass. requests and botocore go through urllib3."""
+    starts: list[tuple[type, str]] = [(http.client.HTTPConnection, "request")]
+    if not import_module("urllib3").__version__.startswith("1."):  # Version 1 calls the method above.
+        starts.append((import_module("urllib3.connection").HTTPConnection, "request"))
     for library, kind in (("httpx", "Request"), ("httpx2", "Request"), ("aiohttp", "ClientRequest")):
         if find_spec(library):
             starts.append((getattr(import_module(library), kind), "__init__"))

@@ -1,6 +1,8 @@
 """The cap on a run's cost, and what a dry run and the progress line say that it will cost."""
 
 import json
+from functools import partial
+from math import inf
 
 import pytest
 
@@ -43,6 +45,25 @@ def test_the_cap_cuts_a_long_episode_off_and_a_higher_one_pays_only_for_the_rest
     result = start(calls=30, count=2, max_cost=100)
     assert (result.unfinished, len(acted(result.folder)), len(project.server.requests)) == (None, 2, 60)
     assert json.loads((result.folder / "spending.json").read_text())["cost"] == pytest.approx(6)
+
+
+@pytest.mark.parametrize("in_the_file", ["", "[budget]\nrun_cost = 25\n"])
+def test_a_resume_keeps_the_cap_until_it_is_raised_or_lifted(start, project, capsys, in_the_file):
+    again = partial(start, text=PRICED + in_the_file, jobs=1, progress=True)
+    again(max_cost=0.35)
+    assert "raise it with --max-cost" in again().unfinished
+    assert "still capped at $0.35" in capsys.readouterr().err
+    assert [again(dry_run=True, max_cost=cap).preview.max_cost for cap in (9, None)] == [8.6, 0]
+    assert len(project.server.requests) == 4
+    again(max_cost=0.75, limit=3)
+    assert (bool(again().unfinished), len(project.server.requests)) == (True, 8)
+    again(max_cost=inf, limit=5)
+    assert (again().unfinished, len(project.server.requests)) == (None, 12)
+
+
+def test_a_limit_that_is_taken_out_of_the_cohort_file_is_gone(start):
+    assert start(text=f"{PRICED}[budget]\nrun_cost = 0.35\n").unfinished
+    assert start().unfinished is None
 
 
 def test_the_cap_holds_for_a_graph_that_blocks_the_event_loop(project):

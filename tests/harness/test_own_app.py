@@ -6,6 +6,7 @@ import shutil
 import pytest
 
 from handoff_gate_evals import InputError
+from handoff_gate_evals.records.run_folder import read_manifest
 from tests.support.command import handoff_gate
 from tests.support.openai_server import Fault, Reply
 from tests.support.projects import uses_first_tool
@@ -232,6 +233,71 @@ graph = one_node(ask)
         project.run(
             'suite = "cases.csv"\nbudget.tokens = 9000\narms.app.graph = "./app.py:graph"', out="other"
         )
+
+
+POSTING = """
+import asyncio, json, os, urllib.request
+import httpx, requests
+from threading import Thread
+url = os.environ["OPENAI_BASE_URL"].removesuffix("/v1") + {path!r}
+body = {body!r}
+async def by_aiohttp():
+    import aiohttp
+    async with aiohttp.ClientSession() as session:
+        await session.post(url, json=body)
+def ask(state):
+    {statement}
+    return {{"messages": [model.invoke("How many?")]}}
+graph = one_node(ask)
+"""
+PRICED = "prices.own = { input = 1, output = 1 }\n"
+CAPPED = f"{PRICED}budget.run_cost = 9"
+CLIENTS = {
+    "httpx": "httpx.post(url, json=body)",
+    "requests": "requests.post(url, json=body)",
+    "urllib": "urllib.request.urlopen(url, json.dumps(body).encode()).close()",
+    "aiohttp": "asyncio.run(by_aiohttp())",
+}
+
+
+def post(project, path, body, statement=CLIENTS["httpx"], top=PRICED):
+    project.server.respond = lambda request: Reply("240") if "stream" in request else Fault(200, "{}")
+    return play(project, POSTING.format(path=path, body=body, statement=statement), top=top)
+
+
+@pytest.mark.parametrize("client", CLIENTS)
+@pytest.mark.parametrize("names_a_model", [False, True])
+def test_a_path_that_other_services_have_too_counts_only_with_a_model(project, client, names_a_model):
+    if client == "aiohttp":
+        pytest.importorskip(client)
+    body = {"model": "m"} if names_a_model else {"to": "Ann", "car": {"model": "T"}}
+    record = post(project, "/v1/messages", body, CLIENTS[client])
+    assert (record.tokens, record.iterations) == ((None, 2) if names_a_model else (130, 1))
+
+
+@pytest.mark.parametrize("path", ["/api/chat", "/v1/responses", "/v2/chat", "/v1/completions", "/api/embed"])
+def test_a_tools_own_service_does_not_stop_a_capped_run(project, path):
+    assert post(project, path, {"text": "Hi"}, top=CAPPED).cost == pytest.approx(130e-6)
+
+
+@pytest.mark.parametrize(
+    "path", ["/v1/embeddings", "/v1beta/models/e:batchEmbedContents", "/model/amazon.titan-embed-v2/invoke"]
+)
+def test_embeddings_leave_the_cost_unknown_with_a_reason_also_at_new_prices(project, path):
+    record = post(project, path, {"model": "e"}, top=CAPPED)
+    assert (record.success, record.tokens, record.cost, record.paid_cost) == (True, 130, None, None)
+    result, records = project.run((project.folder / "cohort.toml").read_text().replace("= 1,", "= 2,"))
+    assert records["app", "q"].cost is None
+    assert any("An embedding model was called" in note for note in read_manifest(result.folder).notes)
+
+
+def test_a_model_in_a_bare_thread_is_a_hole_with_a_reason(project):
+    aside = "(thread := Thread(target=model.invoke, args=['Aside'])).start(); thread.join()"
+    record = post(project, "", {}, aside)
+    assert (record.success, record.tokens, record.cost, record.iterations) == (True, None, None, None)
+    assert any("bare Thread" in note for note in read_manifest(project.folder / "run").notes)
+    with pytest.raises(InputError, match="run_cost cannot be kept: a model is called from a bare Thread"):
+        project.run(out="capped", max_cost=9)
 
 
 @pytest.mark.parametrize("manner", ["def", "async def"])

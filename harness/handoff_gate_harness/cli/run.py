@@ -37,7 +37,8 @@ def run(
     tasks: Annotated[str, typer.Option(metavar="A,B", help="Only these tasks.", show_default=False)] = "",
     limit: Annotated[int | None, typer.Option(metavar="N", help="Only the first N tasks.")] = None,
     max_cost: Annotated[
-        float | None, typer.Option(metavar="DOLLARS", help="Stop once the run has paid this much in all.")
+        float | None,
+        typer.Option(metavar="DOLLARS", help="Stop once the run has paid this much. A resume keeps the cap."),
     ] = None,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Check everything, call no model, and say what it could cost.")

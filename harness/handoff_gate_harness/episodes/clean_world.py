@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from functools import partial
 
 from langchain_core.messages import AIMessage, HumanMessage
 
@@ -37,9 +36,8 @@ async def idle_verdicts(
             )
             state = {"messages": [HumanMessage(getattr(environment, "instruction", "")), AIMessage(answer)]}
             on_request: dict[str, Callable[[], object]] = {"tool_calls": list, "state": state.copy}
-            wrap = partial(model, meter, in_users_graph=True, user_created=True)
             # A judge that is set up wrongly will say so when it judges the episode itself.
-            with metering_own_models(wrap, meter), suppress(InputError):
+            with metering_own_models(model, meter), suppress(InputError):
                 await judge(record, environment, on_request, meter, once, secrets)
             verdicts.append(None if meter.halt else record.success)
     return verdicts

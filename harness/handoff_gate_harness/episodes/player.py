@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Callable, Sequence
 from concurrent.futures import wait
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any, NoReturn
@@ -40,7 +40,7 @@ from handoff_gate_harness.event_loop import running_jobs
 from handoff_gate_harness.models.calls import Step
 from handoff_gate_harness.models.meter import Meter, token_use
 from handoff_gate_harness.models.metered import MeteredModel, full_name
-from handoff_gate_harness.models.own import metering_own_models
+from handoff_gate_harness.models.own import IN_EPISODE, metering_own_models
 from handoff_gate_harness.models.prices import Tariff, given_price
 from handoff_gate_harness.models.providers import open_model
 from handoff_gate_harness.models.replies import model_identity
@@ -68,6 +68,8 @@ class Played:
     """Why the episode has no verdict, if it has none."""
     bad_input: str | None = None
     """What the user must mend before any other episode can be judged."""
+    notes: Sequence[str] = ()
+    """Sentences that the run's report must carry because of this episode."""
 
 
 class Player:
@@ -141,6 +143,7 @@ class Player:
         A fault goes into the record. Only `InputError` and `RunStopped` are raised, and they end the run.
         `on_write` is given the name of each tool that may change something, before it runs.
         """
+        IN_EPISODE.set(True)  # Each episode is played in a task of its own.
         record, agent, task = self._blank_record(episode), episode.agent, episode.task
         meter, user_meter = Meter(self.cohort.budget), Meter(self.cohort.budget.only_for_run(), "user")
         judge_meter = Meter(self.cohort.budget.only_for_run(), "judge")
@@ -164,9 +167,7 @@ class Player:
                         environment.user_model = model(user_meter, user_spec(self.cohort))
                     given = partial(model, meter, in_users_graph=agent.is_users_code)
                     kit = self._kit(task, environment, tools, given, meter, resources)
-                    with metering_own_models(
-                        partial(model, meter, in_users_graph=True, user_created=True), meter
-                    ):
+                    with metering_own_models(model, meter) if acts else nullcontext():
                         state = await self._act(agent, kit, record, recorder, on_write)
                     bad_input = await self._judge(
                         task, record, environment, recorder.so_far, state, judge_meter, model
@@ -203,10 +204,11 @@ class Player:
         """Opens the task and builds the agent's graph, but does not run it. No model can be called."""
         meter = Meter(self.cohort.budget)
         meter.stop(InputError("A graph calls a model while it is being built, which a dry run forbids."))
-        model = partial(self.model, task, meter)
+        model = partial(self.model, task)
         async with self.suite.open(task) as environment, AsyncExitStack() as resources:
-            with metering_own_models(partial(model, user_created=True), meter):
-                graph = await agent.open(self._kit(task, environment, [], model, meter, resources))
+            with metering_own_models(model, meter):
+                kit = self._kit(task, environment, [], partial(model, meter), meter, resources)
+                graph = await agent.open(kit)
             Ports(graph, agent.arm, environment.graph_input).input([HumanMessage("")], with_fields=True)
 
     @asynccontextmanager
@@ -336,7 +338,7 @@ class Player:
         }
         record.judge = self.suite.judge_name
         try:
-            with metering_own_models(partial(model, meter, in_users_graph=True, user_created=True), meter):
+            with metering_own_models(model, meter):
                 await judge(record, environment, on_request, meter, self._retry_for_judge(task), self.secrets)
         except InputError as error:
             return self.secrets.scrub(str(error))
@@ -376,6 +378,7 @@ class Player:
             cost=sum(meter.paid.known_cost for meter in meters),
             fault=None if record.is_settled else _fault(record),
             bad_input=bad_input,
+            notes=sorted({hole for meter in meters for hole in meter.holes}),
         )
 
     def _fingerprints(self, episode: Episode) -> dict[str, str] | None:

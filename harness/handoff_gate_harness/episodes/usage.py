@@ -8,7 +8,7 @@ from langgraph.pregel.remote import RemoteGraph
 from handoff_gate_evals.records.activity import Activity
 from handoff_gate_evals.records.episode import EpisodeRecord
 from handoff_gate_evals.traces.model import Trace
-from handoff_gate_harness.models.meter import Meter, token_use
+from handoff_gate_harness.models.meter import STRAY_CALL, Meter, token_use
 from handoff_gate_harness.user_code.references import held_by
 
 UNSEEN_CALLS = "the tool calls cannot all be seen; give the arm the address of its LangGraph server"
@@ -23,6 +23,9 @@ def note_usage(record: EpisodeRecord, trace: Trace, meter: Meter, *others: Meter
     if meter.unseen_calls:  # The trace lacks these model calls, so its sums would pass for totals.
         record.iterations = (record.iterations or 0) + meter.unseen_calls
         record.generations_without_usage = (record.generations_without_usage or 0) + meter.unseen_calls
+    elif STRAY_CALL in meter.holes:
+        record.iterations = None
+    if meter.unseen_calls or STRAY_CALL in meter.holes:
         record.tokens = record.input_tokens = record.output_tokens = record.tokens_by_role = None
     record.trace_id, record.retries, record.models_called = trace.id, meter.retries, sorted(meter.models)
     if record.tokens is not None and record.tokens <= meter.used.known_tokens:

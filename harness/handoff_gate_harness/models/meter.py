@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from math import inf
 from threading import Lock
 from typing import Literal
@@ -14,33 +15,35 @@ from handoff_gate_harness.errors import EpisodeStopped
 
 Role = Literal["agent", "user", "judge"]
 GRACE_SECONDS = 1
+EMBEDDINGS = (
+    "An embedding model was called, and its use cannot be metered. Those episodes have no cost, their tokens "
+    "are only the chat models', and budgets do not count the embeddings."
+)
+STRAY_CALL = (
+    "A model was called from a thread that belongs to no episode, so the episodes that were under way have "
+    "no tokens and no cost. To have it metered, use a ThreadPoolExecutor in place of a bare Thread."
+)
+_SPENDING_LIMITS = ("tokens", "run_tokens", "cost", "run_cost")
 
 
 class CallRefused(EpisodeStopped):
     """A model call that was never sent."""
 
 
+@dataclass
 class Tally:
     """Tokens and dollars. The `known_` sums leave out the calls that lacked usage or a price."""
 
-    def __init__(self) -> None:
-        self.known_tokens = 0
-        self.known_cost = 0.0
-        self._tokens_are_whole = self._cost_is_whole = True
-
-    @property
-    def tokens(self) -> int | None:
-        return self.known_tokens if self._tokens_are_whole else None
-
-    @property
-    def cost(self) -> float | None:
-        return self.known_cost if self._cost_is_whole else None
+    tokens: int | None = 0
+    cost: float | None = 0.0
+    known_tokens: int = 0
+    known_cost: float = 0.0
 
     def add(self, tokens: int, dollars: float | None) -> None:
         self.known_tokens += tokens
         self.known_cost += dollars or 0
-        self._tokens_are_whole &= tokens > 0
-        self._cost_is_whole &= tokens > 0 and dollars is not None
+        self.tokens = self.known_tokens if tokens and self.tokens is not None else None
+        self.cost = self.known_cost if tokens and None not in (dollars, self.cost) else None
 
 
 class Meter:
@@ -65,6 +68,8 @@ class Meter:
         self.models: dict[str, int] = {}
         """Each model that was called, with the depth of the outermost graph that called it."""
         self.offered_tools: set[str] = set()
+        self.holes: set[str] = set()
+        """Why some use is unknown, in sentences for the report."""
         self._uses: dict[tuple[str, bool], TokenUse] = {}
         self._lock = Lock()  # a user's graph may call models from threads
 
@@ -113,17 +118,24 @@ class Meter:
 
     def add_unseen_call(self) -> None:
         """A graph called a provider's client itself. The call counts, but what it used is unknown."""
-        with self.call(), self._lock:
+        with self.call():
+            self.add_usage(None, None)
             self.unseen_calls += 1
-            self.used.add(0, None)
-            self.paid.add(0, None)
-        if limits := self._limits("tokens", "run_tokens", "cost", "run_cost"):
-            cause = "a provider is called without a LangChain chat model; use one"
-            raise self.stop(InputError(f"The budget {limits} cannot be kept: {cause}, or remove the budget."))
+        self._refuse_limits("a provider is called without a LangChain chat model; use one")
+        if self.halt:
+            raise self.halt
 
-    def _limits(self, *names: str) -> str:
-        """Names those of the given limits that the budget sets, for a message."""
-        return " and ".join(name for name in names if getattr(self.budget, name))
+    def add_stray_call(self) -> None:
+        """A model was called from a thread that may or may not be this party's."""
+        self.holes.add(STRAY_CALL)
+        self.add_usage(None, None)
+        self._refuse_limits("a model is called from a bare Thread; use a ThreadPoolExecutor")
+
+    def add_embeddings(self) -> None:
+        """Budgets go on counting the chat models, or no app that retrieves could have a cap."""
+        with self._lock:
+            self.holes.add(EMBEDDINGS)
+            self.used.cost = self.paid.cost = None
 
     def add_retry(self) -> None:
         with self._lock:
@@ -153,20 +165,20 @@ class Meter:
     def require_countable(self, model: str, use: TokenUse | None, dollars: float | None) -> None:
         """Stops the run if a budget cannot count this reply, since it would then never be reached."""
         if use is None:
-            limits = self._limits("tokens", "run_tokens", "cost", "run_cost")
-            cause = "sent a reply without its usage; have its server send that"
-        else:
-            limits = self._limits("cost", "run_cost") if dollars is None else ""
-            cause = f'has no known price; add [prices."{model}"] to the cohort file'
-        if limits:
-            self.stop(
-                InputError(f"The budget {limits} cannot be kept: '{model}' {cause}, or remove the budget.")
-            )
+            self._refuse_limits(f"'{model}' sent a reply without its usage; have its server send that")
+        elif dollars is None:
+            cause = f"'{model}' has no known price; add [prices.\"{model}\"] to the cohort file"
+            self._refuse_limits(cause, ("cost", "run_cost"))
+
+    def _refuse_limits(self, cause: str, names: tuple[str, ...] = _SPENDING_LIMITS) -> None:
+        if limits := " and ".join(name for name in names if getattr(self.budget, name)):
+            lift = " A cap is lifted with --max-cost inf." if self.budget.run_cost else ""
+            self.stop(InputError(f"The budget {limits} cannot be kept: {cause}, or remove the budget.{lift}"))
 
 
 def token_use(*meters: Meter) -> list[TokenUse] | None:
-    """What the meters have counted, by model. None if any reply lacked its usage."""
-    if any(meter.used.tokens is None for meter in meters):
+    """What the meters have counted, by model. None if that is not all that they used."""
+    if any(meter.used.tokens is None or meter.holes for meter in meters):
         return None
     return [use for meter in meters for _, use in sorted(meter._uses.items())]
 

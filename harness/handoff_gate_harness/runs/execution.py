@@ -17,7 +17,7 @@ from handoff_gate_cohorts.cohort import Cohort
 from handoff_gate_cohorts.settings import SCRIPTED
 from handoff_gate_evals.display.formats import counted, dollars
 from handoff_gate_evals.errors import InputError
-from handoff_gate_evals.records.run_folder import Manifest, iter_records, record_path
+from handoff_gate_evals.records.run_folder import MANIFEST, Manifest, iter_records, read_manifest, record_path
 from handoff_gate_harness.episodes.mcp_tools import check_mcp_servers
 from handoff_gate_harness.episodes.player import Player, judge_spec, user_spec
 from handoff_gate_harness.episodes.served import open_served
@@ -40,7 +40,7 @@ from handoff_gate_harness.runs.reuse import ReplySources
 from handoff_gate_harness.runs.runner import Runner
 from handoff_gate_harness.runs.schedule import plays_one_at_a_time
 from handoff_gate_harness.runs.side_effects import why_held_back
-from handoff_gate_harness.runs.spending import with_usual_budget
+from handoff_gate_harness.runs.spending import MAX_COST, with_usual_budget
 from handoff_gate_harness.runs.store import Store, open_store
 from handoff_gate_harness.secrets import without_keys
 from handoff_gate_harness.suites.cases import CaseSuite
@@ -127,10 +127,15 @@ def execute(cohort: Cohort, plan: Plan, options: RunOptions, suite: Suite | None
         _require_playable(plan)
     folder = Path(options.out) if options.out else _new_folder(cohort.name)
     replayed = ReplySources(folder, options).replayed_manifest
-    player = _checked_player(with_usual_budget(cohort, suite, folder), suite, plan, options)
+    stored = read_manifest(folder) if (folder / MANIFEST).is_file() else None
+    cap = options.max_cost or (stored.cohort.get(MAX_COST) if stored else None)
+    player = _checked_player(with_usual_budget(cohort, suite, stored, cap), suite, plan, options)
     plays_one_at_a_time(cohort, suite, options)  # This refuses a --jobs that a reset cannot bear.
     cohort = player.cohort
-    settings = without_keys(cohort.model_dump(mode="json")) | dict(plan.settings)
+    settings = without_keys(cohort.model_dump(mode="json")) | {
+        **plan.settings,
+        MAX_COST: cap,
+    }
 
     with ExitStack() as stack:
         store = stack.enter_context(open_store(folder))
@@ -141,6 +146,8 @@ def execute(cohort: Cohort, plan: Plan, options: RunOptions, suite: Suite | None
         if replayed and replayed.cohort["model"] != settings["model"]:
             was = replayed.cohort["model"]["name"]
             bar.note(f"note: {options.replay} had other settings for its model ({was}); they must match.")
+        if cap and not options.max_cost:
+            bar.note(f"note: The run is still capped at {dollars(cap)} in all; change that with --max-cost.")
         if cohort.mcp:
             finish(check_mcp_servers(cohort))
         try:

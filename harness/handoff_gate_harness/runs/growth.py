@@ -12,6 +12,7 @@ from handoff_gate_evals.records.run_folder import Manifest, iter_records, trace_
 from handoff_gate_evals.traces.stored import read_trace
 from handoff_gate_harness.models.prices import LIBRARY, Tariff, dollars, given_price
 from handoff_gate_harness.runs.plans import Plan
+from handoff_gate_harness.runs.spending import MAX_COST
 from handoff_gate_harness.runs.store import Spending, Store
 from handoff_gate_harness.secrets import could_have_been, without_keys
 
@@ -20,6 +21,7 @@ _NO_BEARING_ON_RESULTS = {
     "description",
     "retry",
     "isolated",
+    MAX_COST,
     *(f"budget.{limit}" for limit in RUN_LIMITS),
 }
 
@@ -134,7 +136,7 @@ def _paid(record: EpisodeRecord, uses: list[TokenUse]) -> float:
 def _uses_in_trace(store: Store, record: EpisodeRecord) -> list[TokenUse] | None:
     """Records of release 0.1 have no `token_use`. Their traces name each model as its server did."""
     path = trace_path(store.folder, record.arm, record.task, record.repeat)
-    if not (record.tokens and path.exists()):
+    if not (record.tokens and record.models_called is None and path.exists()):
         return None
     given = sorted(filter(None, {record.model, record.worker_model}), key=len, reverse=True)
     uses = []

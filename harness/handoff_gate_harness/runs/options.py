@@ -14,6 +14,7 @@ class RunOptions:
     """
 
     out: str | Path | None = None
+    max_cost: float | None = None
     replay: str | Path | None = None
     share_replies: bool = False
     dry_run: bool = False
@@ -25,3 +26,5 @@ class RunOptions:
     def __post_init__(self) -> None:
         if self.jobs is not None and self.jobs < 1:
             raise InputError(f"--jobs is {self.jobs}; give 1 or more.")
+        if self.max_cost is not None and not self.max_cost > 0:
+            raise InputError(f"--max-cost is {self.max_cost:g}; give a number of dollars above 0.")

@@ -261,6 +261,10 @@ class Runner:
         self._store.save(episode.arm, episode.task.id, episode.repeat, played.record_json, played.trace_json)
         mark.remove()
         self._send(episode)
+        for note in (each for each in played.notes if each not in self._manifest.notes):
+            self._manifest = self._manifest.model_copy(update={"notes": [*self._manifest.notes, note]})
+            self._store.save_manifest(self._manifest)
+            self.progress.note(f"warning: {note}")
         if played.bad_input:
             raise InputError(played.bad_input)
         if played.fault:

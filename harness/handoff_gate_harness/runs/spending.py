@@ -10,7 +10,6 @@ import asyncio
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from math import inf
-from pathlib import Path
 from threading import RLock
 from typing import Any, NamedTuple
 
@@ -20,13 +19,15 @@ from handoff_gate_cohorts.cohort import Cohort
 from handoff_gate_cohorts.loading import BUILT_IN
 from handoff_gate_cohorts.settings import RUN_LIMITS, Budget
 from handoff_gate_evals.records.episode import TokenUse, with_one_time_limit
-from handoff_gate_evals.records.run_folder import MANIFEST, read_manifest
+from handoff_gate_evals.records.run_folder import Manifest
 from handoff_gate_harness.errors import RunStopped
 from handoff_gate_harness.models.calls import ModelCall, Send
 from handoff_gate_harness.models.prices import Tariff, dollars
 from handoff_gate_harness.runs.store import Spending, Store
 from handoff_gate_harness.suites.protocol import Suite
 
+MAX_COST = "max_cost"
+"""The stored setting in which `--max-cost` outlasts its start. `inf` lifts the cap, and is stored as null."""
 CHARS_PER_TOKEN = 4
 POLL_SECONDS = 0.05
 
@@ -142,10 +143,10 @@ class RunBudget:
         return total.tokens < self._limit.tokens and total.cost < self._limit.cost
 
 
-def with_usual_budget(cohort: Cohort, suite: Suite, folder: Path) -> Cohort:
-    """Settles the limits that the user did not choose: the suite's, and those of a built-in cohort.
+def with_usual_budget(cohort: Cohort, suite: Suite, stored: Manifest | None, cap: float | None) -> Cohort:
+    """Settles the limits that the cohort file did not choose: the suite's, a built-in cohort's, and `cap`.
 
-    A run that began under other such limits keeps them, so that it can be resumed after an upgrade.
+    A `stored` run that began under other usual limits keeps them, so that it can be resumed after an upgrade.
     """
     limits: dict[str, Any] = {
         name: limit
@@ -156,11 +157,12 @@ def with_usual_budget(cohort: Cohort, suite: Suite, folder: Path) -> Cohort:
         limits |= cohort.budget.model_dump(exclude_unset=True, exclude=RUN_LIMITS)
         if "cost" in limits and not Tariff(cohort.model.name).price():
             limits["cost"] = None  # A built-in cohort cannot be given a price.
-    if (folder / MANIFEST).is_file():
-        stored = read_manifest(folder).cohort["budget"]
+    if stored:
+        then = stored.cohort["budget"]
         # Up to 0.2, a file that gave only `agent_seconds` was also held to the default of `seconds`.
-        kept = [*limits, "seconds"] if stored.get("agent_seconds") == cohort.budget.seconds else limits
-        limits = {name: with_one_time_limit(stored).get(name) for name in kept}
+        kept = [*limits, "seconds"] if then.get("agent_seconds") == cohort.budget.seconds else limits
+        limits = {name: with_one_time_limit(then).get(name) for name in kept}
+    limits["run_cost"] = None if cap == inf else cap or cohort.budget.run_cost
     return cohort.model_copy(update={"budget": cohort.budget.model_copy(update=limits)})
 
 
