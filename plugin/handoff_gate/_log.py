@@ -125,29 +125,35 @@ class TurnLog:
         earlier = len(self.tries(asked.key))
         return asked.as_try(f"{asked.key}~{earlier}" if earlier else asked.key)
 
-    async def save(self, attempt: Attempt, *more: Literal["content", "writes", "output"]) -> None:
-        """Appends what has changed in the attempt to the journal, with these `more` fields too."""
-        self.has_lost_work |= attempt.is_lost
+    async def save(
+        self, *attempts: Attempt, also: Iterable[Literal["content", "writes", "output"]] = ()
+    ) -> None:
+        """Appends to the journal what has changed in the attempts, with their results only if asked."""
+        self.has_lost_work |= any(attempt.is_lost for attempt in attempts)
         if self.journal is None:
             return
+        entries = []
         with self.lock:
-            saved, fields = self._saved[attempt.key], dump(attempt, (*FIELDS, *more))
-            news = {name: value for name, value in fields.items() if saved.get(name) != value}
-        if "output" in news and not self.journal.can_hold(attempt.output):
-            del news["output"]
-        if news:
-            await self._append(self.journal, {"key": attempt.key, **news})
-            saved |= news
+            for attempt in attempts:
+                saved, fields = self._saved[attempt.key], dump(attempt, (*FIELDS, *also))
+                if "output" in fields and not self.journal.can_hold(attempt.output):
+                    del fields["output"]
+                if news := {name: value for name, value in fields.items() if saved.get(name) != value}:
+                    entries.append({"key": attempt.key, **news})
+        await self._append(entries)
 
     async def save_write(self, attempt: Attempt, write: Write) -> None:
-        if self.journal:
-            await self._append(self.journal, {"key": attempt.key, "writes": {write.key: dump_write(write)}})
+        await self._append([{"key": attempt.key, "writes": {write.key: dump_write(write)}}])
 
-    async def _append(self, journal: Journal, entry: Stored) -> None:
-        if not self._has_heading:  # A turn in which nothing happens stores nothing.
+    async def _append(self, entries: list[Stored]) -> None:
+        if not (self.journal and entries):  # A turn in which nothing happens stores nothing.
+            return
+        if not self._has_heading:
             self._has_heading = True
-            entry |= {**self.heading, "record": self.turn.record(), "request": self.history.request_text}
-        await journal.append(entry)
+            entries[0] |= {**self.heading, "record": self.turn.record(), "request": self.history.request_text}
+        await self.journal.append(entries)
+        for entry in entries:
+            self._saved[entry["key"]] |= entry
 
     def note_request(self, messages: Messages) -> None:
         """Keeps what the user asked for, which a summary may remove."""
@@ -191,22 +197,21 @@ class TurnLog:
                     row = {**row, "goal": as_json(without_follow_up(call)["args"])}
                 adopted += filter(None, [self._apply(key, row)])
             self._read_results(adopted, messages)
-        for attempt in adopted:
-            await self.save(attempt, "content", "writes")
+        await self.save(*adopted, also=("content", "writes"))
 
     async def inherit(self, last: "TurnLog") -> None:
         """Takes over what the turn before this one did, since that turn was cut off."""
         with last.lock:
             done = [each for each in last.attempts() if each.launched or each.succeeded or each.writes]
             rows = {each.key: dump(each, (*FIELDS, "content", "writes")) for each in done}
-        for key, row in rows.items():
+        for row in rows.values():
             row.get("notes", {}).pop(IN_LEDGER, None)
+            row |= {"is_inherited": True, "is_lost": False}
             if row["reason"] == "running":  # Its thread has outlived the turn, and may go on writing.
                 row |= {"reason": "died", "is_pending": True}
-            with self.lock:
-                attempt = self._apply(key, {**row, "is_inherited": True, "is_lost": False})
-            if attempt:
-                await self.save(attempt, "content", "writes")
+        with self.lock:
+            inherited = [self._apply(key, row) for key, row in rows.items()]
+        await self.save(*filter(None, inherited), also=("content", "writes"))
 
     def _apply(self, key: str, row: Mapping[str, Any]) -> Attempt | None:
         """Makes or updates an attempt from some of its stored fields."""
@@ -233,13 +238,11 @@ class TurnLog:
                 take_result(wanted[key], answer)
 
 
-def take_result(attempt: Attempt, answer: ToolMessage) -> bool:
-    """Takes an attempt's result from the history, and so after any redaction. Gives whether it did.
+def take_result(attempt: Attempt, answer: ToolMessage) -> None:
+    """Takes an attempt's result from the history, and so after any redaction.
 
     An error there for a job that succeeded was written by other middleware, which gave up waiting for it.
     """
     is_its_answer = attempt.failed or (attempt.reason == "succeeded" and answer.status != "error")
-    if not is_its_answer or attempt.is_undelivered or "handoff" in attempt.notes:
-        return False
-    attempt.content = answer.content or attempt.content or ""
-    return True
+    if is_its_answer and not attempt.is_undelivered and "handoff" not in attempt.notes:
+        attempt.content = answer.content or attempt.content or ""

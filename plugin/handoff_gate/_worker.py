@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass
 from itertools import takewhile
 from traceback import walk_tb
 from typing import Any, Literal
-from uuid import UUID, uuid4
+from uuid import UUID
 
 from langchain_core.messages import BaseMessage, ToolCall, ToolMessage
 from langchain_core.tools import ToolException
@@ -82,11 +82,11 @@ class Worker:
         call: ToolCall,
         planners_messages: Callable[[], Collection[str]],
     ) -> None:
-        self.id, self.outer = uuid4().hex, current_worker()
+        self.outer = current_worker()
         self.depth: int = worker_depth() + 1
         self.log, self.options, self.attempt = log, options, attempt
         self.writes = Writes(log, options, attempt, launch.answers)
-        self.job_key = options.claim_key(attempt.job, attempt.first_wording, launch.rerun)
+        self.rerun = launch.rerun
         self.once_tools: set[str] = set()
         """The tools that a `WriteOnce` guards in the gate's place."""
         self._before_pause = list(attempt.writes.values())
@@ -281,4 +281,5 @@ def idempotency_key(*parts: object) -> str:
     if (worker := current_worker()) is None:
         raise GateError("idempotency_key() works only inside a worker that a HandoffGate launched.")
     scope = worker.log.claims(worker.options.ledger).scope
-    return digest(json.dumps([scope.name, worker.job_key, *map(str, parts)]), 32)
+    job = worker.options.claim_key(worker.attempt.job, worker.attempt.first_wording, worker.rerun)
+    return digest(json.dumps([scope.name, job, *map(str, parts)]), 32)

@@ -43,6 +43,8 @@ class History:
         self._goals_by_word: dict[str, list[str]] = defaultdict(list)
         self._goals_by_worker: dict[str, list[str]] = defaultdict(list)
         self._goals: list[str] = []
+        self._unindexed: dict[str, list[Attempt]] = defaultdict(list)
+        """By their step, the new goals that no call has been compared with yet."""
         self._equal_writes: dict[str, list[Made]] = defaultdict(list)
 
     @cached_property
@@ -59,10 +61,7 @@ class History:
             return
         name = attempt.fingerprint
         if name not in self._by_goal and name and not attempt.is_payload:
-            self._goals.append(name)
-            self._goals_by_worker[attempt.worker].append(name)
-            for word in attempt.words.content_words if attempt.words else ():
-                self._goals_by_word[word].append(name)
+            self._unindexed[attempt.step].append(attempt)
         self._by_goal.setdefault(name, []).append(attempt)
 
     def add_write(self, attempt: Attempt, write: Write) -> None:
@@ -82,8 +81,11 @@ class History:
     def of_goal(self, call: Attempt) -> list[Attempt]:
         return self._by_goal.get(call.fingerprint, [])
 
-    def alike(self, call: Attempt) -> list[Attempt]:
+    def alike(self, call: Attempt, *, needs_own_step: bool = True) -> list[Attempt]:
         """The attempts to compare a call with, for any worker, oldest first."""
+        for step in [step for step in self._unindexed if needs_own_step or step != call.step]:
+            for attempt in self._unindexed.pop(step):
+                self._index(attempt)
         goals = {call.fingerprint, ""}  # What the first release stored has no fingerprint.
         if not call.is_payload and len(self._goals) <= MOST_COMPARED:
             goals.update(self._goals)
@@ -93,6 +95,12 @@ class History:
             goals.update(self._sharing_rare_words(call))
         found = chain.from_iterable(self._by_goal.get(name, ()) for name in goals)
         return sorted(found, key=lambda attempt: attempt.position)
+
+    def _index(self, attempt: Attempt) -> None:
+        self._goals.append(attempt.fingerprint)
+        self._goals_by_worker[attempt.worker].append(attempt.fingerprint)
+        for word in attempt.words.content_words if attempt.words else ():
+            self._goals_by_word[word].append(attempt.fingerprint)
 
     def _sharing_rare_words(self, call: Attempt) -> list[str]:
         """A rewording keeps the names and numbers of its job, and few other jobs have those."""

@@ -159,7 +159,9 @@ class _Case:
         self.same: list[Attempt] = []
         self.related: list[Attempt] = []
         self.inherited: list[Attempt] = []
-        for earlier in history.of_job(call.job) if rules.is_once else history.alike(call):
+        for earlier in (
+            history.of_job(call.job) if rules.is_once else history.alike(call, needs_own_step=False)
+        ):
             if earlier.job == call.job and earlier.tool in rules.tools:
                 self._file(earlier)
         self.block = self._answered_block() if call.follow_up else None

@@ -6,6 +6,7 @@ state and in the metadata of messages. The journal and the ledger store attempts
 
 import re
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from typing import Any, NamedTuple, get_args
 
 from handoff_gate._base.errors import GateError
@@ -163,6 +164,7 @@ def absorb(record: Mapping[str, Any], copy: Mapping[str, Any]) -> Stored:
     return merge(record, {**copy, "number": min(record["number"], copy["number"])})
 
 
+@lru_cache(maxsize=64)
 def step_key(message_id: str | None) -> str:
     return digest(message_id or "", 8)
 

@@ -63,21 +63,20 @@ class Journal:
         if saved is None or self.turn_id not in (None, saved.checkpoint["id"]):
             return []
         self._exists = True
-        entries = {
-            name: entry for name, _, entry in saved.pending_writes or () if str(name) not in self._seen
-        }
-        self._seen.update(map(str, entries))
-        self._numbers = count(max([next(self._numbers), *(entry["n"] + 1 for entry in entries.values())]))
-        return sorted(entries.values(), key=lambda entry: entry["n"])
+        writes = [(str(name), entry) for name, _, entry in saved.pending_writes or ()]
+        entries = [entry for name, entry in writes if name not in self._seen]
+        self._seen.update(name for name, _ in writes)
+        self._numbers = count(max([next(self._numbers), *(entry["n"] + 1 for entry in entries)]))
+        return sorted(entries, key=lambda entry: entry["n"])
 
     def can_hold(self, value: object) -> bool:
         with suppress(Exception):  # The serialiser raises errors of many kinds.
             return bool(self.saver.serde.dumps_typed(value))
         return False
 
-    async def append(self, entry: Stored) -> None:
+    async def append(self, entries: list[Stored]) -> None:
         """Never raises, because that could lose a worker's result."""
-        name, writes = str(uuid4()), [(KEY, {"n": next(self._numbers), **entry})]
+        name, writes = str(uuid4()), [(KEY, {"n": next(self._numbers), **entry}) for entry in entries]
         self._seen.add(name)
         if self._loop is None or (running_loop() is self._loop and not is_sync()):
             await self._put(writes, name)

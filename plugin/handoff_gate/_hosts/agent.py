@@ -110,23 +110,26 @@ async def _read_last_step(log: TurnLog, options: Options, messages: Messages) ->
     place = next((n for n in reversed(range(len(messages))) if messages[n].type == "ai"), None)
     if place is None or step_key(messages[place].id) == log.turn.starts_after:
         return []
-    step, attempts = messages[place:], []
+    step, attempts, read = messages[place:], [], []
     await log.adopt(stamps(step), step)
     for key, call, answer in exchanges(step):
         if answer is None or call["name"] not in options.tools:
             continue
-        if attempt := log.last_try(key):
-            if attempt.content is None and take_result(attempt, answer):
-                await log.save(attempt, "content")
-        else:  # Other middleware has answered the call, as when a person declines it.
+        if (
+            attempt := log.last_try(key)
+        ) is None:  # Other middleware has answered, as when a person declines.
             try:
                 attempt = Attempt.of_call(key, call["name"], call["args"], options.job_of(call))
             except Exception:  # `job=` has raised.
                 continue
             judge(attempt, answer, call)
             log.add(attempt)
-            await log.save(attempt, "content")
+            read.append(attempt)
+        elif attempt.content is None:  # Otherwise it is saved already, or has never passed any redaction.
+            take_result(attempt, answer)
+            read.append(attempt)
         attempts.append(attempt)
+    await log.save(*read, also=["content"])
     return attempts
 
 
@@ -156,8 +159,8 @@ async def _answer_waiting_twins(
     # Middleware further out may have redacted the prompt and not the state.
     in_state, in_prompt = answers_in(state["messages"]), answers_in(request.messages)
     call_ids = {key: call["id"] for key, call, _ in exchanges(state["messages"])}
+    await log.save(*unreported)
     for twin in unreported:
-        await log.save(twin)
         await emit(event_of(log, options, twin, twin.reason, call_ids.get(twin.call_key)), options.listeners)
     prompt: Any = [
         in_prompt.get(message.id, message) if message.id else message for message in request.messages

@@ -30,8 +30,7 @@ async def settle_handoffs(log: TurnLog, options: Options, messages: Messages) ->
                 attempt.reason = "withdrawn"  # A graph follows only one of a message's handoffs.
             else:
                 _judge_handoff(attempt, work, options)
-    for attempt, _ in settled:
-        await log.save(attempt, "content")
+    await log.save(*(attempt for attempt, _ in settled), also=["content"])
 
 
 def _judge_handoff(attempt: Attempt, work: Messages, options: Options) -> None:

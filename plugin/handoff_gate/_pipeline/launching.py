@@ -85,6 +85,8 @@ async def _observe(call: GatedCall, work: Work) -> Outcome:
 
 async def _look_at_ledger(call: GatedCall) -> Look:
     options, log = call.options, call.log
+    if options.ledger is None:
+        return Look()
     try:
         return await log.claims(options.ledger).look(options.claim_key(call.asked.job), call.asked)
     except LedgerError:  # No worker can start, but a result that is at hand can still be returned.
@@ -152,9 +154,9 @@ async def _record(call: GatedCall, worker: Worker) -> None:
     value = {"content": attempt.content, "output": attempt.output}
     await log.claims(call.options.ledger).close(attempt, attempt, value)
     if call.host in ("node", "function") and attempt.succeeded:  # Text alone would not restore its result.
-        await log.save(attempt, "content", "output")
+        await log.save(attempt, also=("content", "output"))
     elif call.host != "agent" or "handoff" in attempt.notes:
-        await log.save(attempt, "content")
+        await log.save(attempt, also=["content"])
     else:  # Other middleware may yet redact the result, so an agent saves it as the history has it.
         await log.save(attempt)
     for stop in attempt.stopped if attempt.reason != "paused" else ():

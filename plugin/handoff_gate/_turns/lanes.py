@@ -4,7 +4,7 @@ Successive runs of one planner form a *lane*, and share a turn. Planners in para
 their own lane. A run's place is the list of tasks that lead to it from the outermost graph.
 """
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from handoff_gate._base.compat import checkpoint_ids
@@ -56,9 +56,7 @@ def enter_lane(log: TurnLog, last: Turn | None, tools: Sequence[str]) -> None:
 
 
 def _lanes(tools: Sequence[str]) -> list[Lane]:
-    worker = current_worker()
-    planner: Hashable = tuple(tools), thread_id(), worker and worker.id
-    return invocation().lanes[planner]
+    return invocation().lanes[tuple(tools), thread_id(), current_worker()]
 
 
 def _place() -> Place:
