@@ -46,6 +46,7 @@ _KINDS: Mapping[str, Kind] = {
     **dict.fromkeys(get_args(ReturnReason), "return"),
     **dict.fromkeys(get_args(StopReason), "stop"),
 }
+_LAUNCHES = frozenset({"running", "died", *get_args(LaunchReason)})
 _BLOCKS = frozenset({"duplicate", *get_args(BlockReason)})
 
 
@@ -150,8 +151,8 @@ class Attempt:
         said = " ".join(str(arguments.get(FOLLOW_UP)).lower().split())
         attempt = cls(key=key, tool=tool, goal=goal, job=job)
         attempt.follow_up = "" if said in _EMPTY_FOLLOW_UPS else digest(said, 6)
-        words = attempt.words
-        attempt.fingerprint = digest(f"{attempt.worker}\n{words.spelling}" if words else f"{tool}\n{goal}")
+        attempt.worker, attempt.words = worker, words = _read_goal(tool, goal)
+        attempt.fingerprint = digest(f"{worker}\n{words.spelling}" if words else f"{tool}\n{goal}")
         return attempt
 
     @classmethod
@@ -185,8 +186,7 @@ class Attempt:
     @cached_property
     def words(self) -> Goal | None:
         """The goal, read word by word. It is None if the arguments were lost or cut."""
-        arguments = json_object(self.goal)
-        return None if arguments is None else Goal(split_worker(self.tool, arguments)[1])
+        return _read_goal(self.tool, self.goal)[1]
 
     @property
     def call_key(self) -> str:
@@ -200,7 +200,7 @@ class Attempt:
 
     @property
     def launched(self) -> bool:
-        return kind_of(self.reason) == "launch" or self.reason in ("running", "died")
+        return self.reason in _LAUNCHES
 
     @property
     def succeeded(self) -> bool:
@@ -230,3 +230,11 @@ class Attempt:
     @property
     def only_read(self) -> bool:
         return self.is_watched and not self.has_changed
+
+
+def _read_goal(tool: str, goal: str) -> tuple[str, Goal | None]:
+    """An attempt's `worker` and `words`."""
+    if (arguments := json_object(goal)) is None:
+        return tool, None
+    worker, rest = split_worker(tool, arguments)
+    return worker, Goal(rest)

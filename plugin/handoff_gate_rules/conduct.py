@@ -47,10 +47,11 @@ class Conduct:
             is_once: True under `follow_ups=0`, which does not leave a second payment to a guess.
             is_cut_short: Whether the worker timed out, or reported that it did only part of the job.
         """
-        has_called = any(use.kind != "delegation" for use in self.uses) or bool(attempt.stopped)
-        is_in_sight = all(use.is_by_model and use.kind != "unknown" for use in self.uses)
+        kinds = {use.kind for use in self.uses} - {"delegation"}
+        has_called = bool(kinds or attempt.stopped)
+        is_in_sight = "unknown" not in kinds and all(use.is_by_model for use in self.uses)
         attempt.is_watched = is_guarded and has_called and is_in_sight and self.model_calls > 0
-        attempt.has_changed = bool(self.actions)
+        attempt.has_changed = bool(kinds - {"read"})
         if not (attempt.failed or attempt.cut_off):
             return
         trusts_the_guard = attempt.is_watched and attempt.failed and not is_once

@@ -5,7 +5,7 @@ Anything that is not a known form of failure is a success, because a wrong retry
 
 import re
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 from handoff_gate_rules.values import json_object
 
@@ -23,14 +23,13 @@ ENDINGS_BY_STATUS: Mapping[str, Ending] = {
 }
 
 # LangChain, LangGraph, deepagents, deer-flow, CrewAI and the OpenAI Agents SDK report failures in words.
-_ENDINGS_BY_TEXT: Mapping[Ending, re.Pattern[str]] = {
-    "invalid_call": re.compile(
-        r"We cannot invoke subagent .* because it does not exist|You are a subagent and cannot delegate"
-        r"|Error invoking tool '|Error: \S+ is not a valid tool|Unknown async subagent type|No tool named ",
-        re.DOTALL,
+_ENDINGS_BY_TEXT: Mapping[Ending, str] = {
+    "invalid_call": (
+        r"We cannot invoke subagent (?s:.*) because it does not exist|You are a subagent and cannot delegate"
+        r"|Error invoking tool '|Error: \S+ is not a valid tool|Unknown async subagent type|No tool named "
     ),
-    "cut_short": re.compile(r"Task (polling )?timed out\b|Task cancelled by user\."),
-    "failed": re.compile(
+    "cut_short": r"Task (polling )?timed out\b|Task cancelled by user\.",
+    "failed": (
         r"Model call limits exceeded: |(Tool|'[^']+' tool) call limit reached: "
         r"|Model call failed after \d+ attempts? with |Sorry, need more steps to process this request\."
         r"|An error occurred while running the tool|I encountered an error while trying to use the tool"
@@ -42,6 +41,7 @@ _ENDINGS_BY_TEXT: Mapping[Ending, re.Pattern[str]] = {
         r"(\w+ing|in|on|at|from|with|while|when)\b(?![^:.\n]*\b(is|are|was|were|has|have|fixed)\b)"
     ),
 }
+_ENDING_IN_WORDS = re.compile("|".join(f"(?P<{name}>{start})" for name, start in _ENDINGS_BY_TEXT.items()))
 # A tool that passes on a service's answer has more ways to say no. They are no proof that nothing was
 # written, since "Failed to send the receipt" may follow a payment.
 _REFUSAL = re.compile(
@@ -55,7 +55,7 @@ _FENCE = re.compile(r"```(?:json)?\s*(\{.*\})\s*```", re.DOTALL | re.IGNORECASE)
 # LangChain turns a result that is not JSON into text with `str`: a dict that holds a date, say, or a model.
 _PRINTED_OBJECT = re.compile(r"\{'\w+': |(?P<name>\w+\()?\w+=")
 _PRINTED_PART = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|\[\]|\{\}|[\w.]+|[][(){}:=]""")
-_TELLING = ("status", "error", "isError", "is_error", "success", "ok")
+_TELLING = frozenset({"status", "error", "isError", "is_error", "success", "ok"})
 _NO_VALUE = ("", "none", "null", "false", "0", "[]", "{}")
 
 
@@ -66,9 +66,12 @@ def is_failure(ending: Ending) -> bool:
 def ending_of(text: str, *, is_error: bool = False) -> Ending:
     """How an answer ended. An empty one has failed. `is_error` says that it is marked as an error."""
     text = text.strip()
-    ending = next((ending for ending, start in _ENDINGS_BY_TEXT.items() if start.match(text)), None)
-    if ending is None:
-        ending = ending_of_fields(_fields(text)) if text else "failed"
+    return _ending(text, _fields(text), is_error) if text else "failed"
+
+
+def _ending(text: str, fields: Mapping[str, Any], is_error: bool) -> Ending:
+    said = _ENDING_IN_WORDS.match(text)
+    ending = cast(Ending, said.lastgroup) if said else ending_of_fields(fields)
     if is_error and not is_failure(ending):
         ending = "failed"
     return "cut_short" if ending == "failed" and mentions_a_timeout(text) else ending
@@ -76,10 +79,10 @@ def ending_of(text: str, *, is_error: bool = False) -> Ending:
 
 def ending_of_fields(result: Mapping[str, Any]) -> Ending:
     """Reads a result's `status`, its `error` or `isError`, and its `success` or `ok`."""
+    if _TELLING.isdisjoint(result):
+        return "succeeded"
     # An enum counts by its value.
     spelt = {n: str(getattr(result[n], "value", result[n])).strip().lower() for n in _TELLING if n in result}
-    if not spelt:
-        return "succeeded"
     ending = ENDINGS_BY_STATUS.get(spelt.get("status", "").replace(" ", "_").replace("-", "_"), "succeeded")
     has_error = spelt.get("error", "") not in _NO_VALUE or "true" in (
         spelt.get("isError"),
@@ -95,12 +98,14 @@ def status_of_answer(
     """Whether a tool has written, by its answer. Unlike a worker, it may well write and say nothing."""
     text = answer.strip() if isinstance(answer, str) else ""
     fields = _fields(text) if isinstance(answer, str) else answer
-    ending = ending_of(text, is_error=is_error) if text else ending_of_fields(fields)
+    ending = _ending(text, fields, is_error)
     if ending == "cut_short":
         return "unknown"
-    if is_error or is_failure(ending):
+    if is_failure(ending):
         return "failed"
-    has_http_error = any(_HTTP_ERROR.fullmatch(str(fields.get(name))) for name in _HTTP_STATUS_NAMES)
+    has_http_error = fields and any(
+        _HTTP_ERROR.fullmatch(str(fields.get(name))) for name in _HTTP_STATUS_NAMES
+    )
     return "unknown" if has_http_error or _REFUSAL.match(text) else "done"
 
 

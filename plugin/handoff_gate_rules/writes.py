@@ -31,6 +31,8 @@ _FREE_TEXT_NAME = re.compile(
 _INCIDENTAL_NAME = re.compile(
     r"(access|auth|session|csrf|api)_?(token|key)$|authorization$|idempotency_?key$|nonce$", re.IGNORECASE
 )
+_PLACE_IN_LIST, _LAST_PLACES = re.compile(r"\.\d+"), re.compile(r"(\.\d+)+$")
+_IDENTITY_ENCODER = json.JSONEncoder(default=str)
 _PROSE = re.compile(r"(\S+\s+){4}\S|[^\W\d][.!?]$|[\u3002\uff0c\uff01\uff1f\n]")
 
 
@@ -51,12 +53,12 @@ def draft_of(tool: str, arguments: Mapping[str, Any], job: Attempt, key: object 
     """Describes a call of a tool that writes. `key` holds the arguments that decide, if the app names any."""
     values, texts = [], []
     for path, value in leaves(dict(arguments)):
-        name = re.sub(r"(\.\d+)+$", "", path).rpartition(".")[2]
+        name = _LAST_PLACES.sub("", path).rpartition(".")[2]
         if _FREE_TEXT_NAME.search(name) or _PROSE.search(value[:_LONGEST_VALUE]):
             texts.append(value)
         elif value and not _INCIDENTAL_NAME.search(name):
             is_opaque = len(value) > _LONGEST_VALUE  # It is a file's content, say, and has no words.
-            values.append((re.sub(r"\.\d+", "", path), digest(value) if is_opaque else value))
+            values.append((_PLACE_IN_LIST.sub("", path), digest(value) if is_opaque else value))
     in_values, in_texts = word_digests(value for _, value in values), word_digests(texts)
     spelt = sorted((path, _spelling(value)) for path, value in values)
     of_goal = _goal_digests(job)
@@ -72,7 +74,7 @@ def draft_of(tool: str, arguments: Mapping[str, Any], job: Attempt, key: object 
 
 
 def identity_of(tool: str, key: object) -> str:
-    return f"{tool}:{hashlib.sha256(json.dumps(canonical(key), default=str).encode()).hexdigest()[:32]}"
+    return f"{tool}:{hashlib.sha256(_IDENTITY_ENCODER.encode(canonical(key)).encode()).hexdigest()[:32]}"
 
 
 def _spelling(value: str) -> list[str]:

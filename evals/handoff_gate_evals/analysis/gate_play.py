@@ -111,7 +111,7 @@ class Play:
                 key = f"{message if asker and asker is step.generation else number}/own{number}"
                 own = Attempt(key=key, tool=step.name, reason="own_call", has_changed=step.kind != "unknown")
                 self.history.add(own)
-                self._make_calls(own, [step], WriteGuard(self.history, own), "any")
+                self._make_calls(own, [step], "any")
 
     def _play_message(self, number: int, spawns: list[Spawn]) -> None:
         asked = [self._attempt(f"{number}/{n}", spawn, len(spawns) > 1) for n, spawn in enumerate(spawns)]
@@ -170,8 +170,7 @@ class Play:
             attempt.answers = released.fingerprint if released else ""
         in_sight = self._sees_tools and (not self._is_gated or is_in_sight(spawn))
         calls = [call for call in spawn.calls if call.fate != "unsent"] if in_sight else []
-        guard = WriteGuard(self.history, attempt, released)
-        uses = self._make_calls(attempt, calls, guard, self._match_for(spawn, decision))
+        uses = self._make_calls(attempt, calls, self._match_for(spawn, decision), released) if calls else []
         conduct = Conduct(uses, model_calls=len(spawn.generations) or len(calls))
         conduct.sum_up(attempt, is_cut_short=spawn.ending == "cut_short")
 
@@ -182,9 +181,10 @@ class Play:
         return "reworded" if isinstance(decision, Return | Twin) else "any"
 
     def _make_calls(
-        self, job: Attempt, calls: list[ToolCall], guard: WriteGuard, match: _Match
+        self, job: Attempt, calls: list[ToolCall], match: _Match, released: Attempt | None = None
     ) -> list[ToolUse]:
-        uses, asker = [], calls[0].generation if calls else None
+        guard = WriteGuard(self.history, job, released)
+        uses, asker = [], calls[0].generation
         for call in calls:
             if call.generation is not asker:
                 guard.note_prompt()

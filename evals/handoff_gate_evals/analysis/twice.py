@@ -62,7 +62,9 @@ def _may_be_turned_down(first: ToolCall, again: ToolCall) -> bool:
     """A tool words its successes alike, but may say no in any words, such as "Insufficient funds"."""
     if not (isinstance(first.result, str) and isinstance(again.result, str)):
         return False
-    ours, theirs = (_own_words(call) for call in (first, again))
+    if first.result == again.result and _OBSTACLES.isdisjoint(_WORD.findall(first.result[:200].lower())):
+        return False
+    ours, theirs = _own_words(first), _own_words(again)
     are_unlike = 2 * len(ours & theirs) < min(len(ours), len(theirs))
     return are_unlike or not _OBSTACLES.isdisjoint(ours | theirs)
 
