@@ -1,6 +1,5 @@
 """What each tool call does to the world and what came of it."""
 
-from typing import Literal, NamedTuple
 
 import msgspec
 
@@ -9,7 +8,7 @@ from handoff_gate_evals.analysis.endings import write_status
 from handoff_gate_evals.analysis.parts import Fate, Spawn, ToolCall, ToolRoles, is_masked
 from handoff_gate_evals.analysis.tree import is_handoff_span, is_pause
 from handoff_gate_evals.traces.json_text import as_text
-from handoff_gate_rules.tools import ToolKind, kind_of_tool
+from handoff_gate_rules.tools import kind_of_tool
 from handoff_gate_rules.values import canonical
 
 STOPPED = "Not sent:"
@@ -19,24 +18,18 @@ _CREDENTIALS = frozenset({"access_token", "auth_token", "session_token", "csrf_t
 _HINTS = {"read_only": "readOnlyHint", "readOnlyHint": "readOnlyHint", "idempotentHint": "idempotentHint"}
 
 
-class Action(NamedTuple):
-    """What a tool call does to the world, and what came of it. `ToolCall` describes each field."""
-
-    kind: ToolKind | Literal["delegation"]
-    fate: Fate = "unsent"
-    key: bytes | None = None
-
-
-def find_actions(calls: list[ToolCall], spawns: list[Spawn], tools: ToolRoles) -> list[Action]:
-    """Returns the action of each call, in order."""
+def mark_actions(calls: list[ToolCall], spawns: list[Spawn], tools: ToolRoles) -> None:
+    """Sets each call's `kind`, `fate` and `key`."""
     launches = {spawn.call for spawn in spawns}
     are_tools_traced = any(call.span for call in calls if call not in launches)
-    return [
-        Action("delegation")
-        if call in launches or _hands_off(call)
-        else _action(call, tools, are_tools_traced)
-        for call in calls
-    ]
+    for call in calls:
+        if call in launches or _hands_off(call):
+            call.kind = "delegation"
+            continue
+        call.kind = kind_of_tool(call.name, _hints(call), reads=tools.reads, writes=tools.writes)
+        has_run = not is_pause(call.span) if call.span else not are_tools_traced and call.result is not None
+        if has_run:
+            call.fate, call.key = ("done", None) if call.kind == "read" else (_fate(call), call_key(call))
 
 
 def can_compare_writes(calls: list[ToolCall]) -> bool:
@@ -45,14 +38,10 @@ def can_compare_writes(calls: list[ToolCall]) -> bool:
     return len(hidden) == len(set(hidden))
 
 
-def _action(call: ToolCall, tools: ToolRoles, are_tools_traced: bool) -> Action:
-    metadata = call.span.observation.metadata if call.span else {}
-    hints = {hint: True for key, hint in _HINTS.items() if metadata.get(key) in (True, "true", "True")}
-    kind = kind_of_tool(call.name, hints, reads=tools.reads, writes=tools.writes)
-    has_run = not is_pause(call.span) if call.span else not are_tools_traced and call.result is not None
-    if not has_run:
-        return Action(kind)
-    return Action(kind, "done") if kind == "read" else Action(kind, _fate(call), call_key(call))
+def _hints(call: ToolCall) -> dict[str, bool] | None:
+    if not call.span or _HINTS.keys().isdisjoint(metadata := call.span.observation.metadata):
+        return None
+    return {hint: True for key, hint in _HINTS.items() if metadata.get(key) in (True, "true", "True")}
 
 
 def _hands_off(call: ToolCall) -> bool:

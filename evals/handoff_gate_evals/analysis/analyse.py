@@ -3,7 +3,7 @@
 from msgspec import Struct, field
 
 from handoff_gate_evals.analysis import messages
-from handoff_gate_evals.analysis.actions import can_compare_writes, find_actions
+from handoff_gate_evals.analysis.actions import can_compare_writes, mark_actions
 from handoff_gate_evals.analysis.calls import find_calls
 from handoff_gate_evals.analysis.copies import find_copies, keep_each_call_once
 from handoff_gate_evals.analysis.endings import ending, worker_failed
@@ -31,6 +31,8 @@ class Analysis(Struct, eq=False, kw_only=True):
     tree: Tree
     tools: ToolRoles = ToolRoles()
     nodes: list[Node] = field(default_factory=list)
+    is_langgraph: bool = True
+    """False only if it has the marks of another framework."""
     copies: list[Node]
     """The roots of the second recordings. They are in `tree`, and count nowhere."""
     double_counted: int
@@ -121,9 +123,9 @@ def _analyse(trace: Trace, tools: ToolRoles, before: CallsByWorker) -> Analysis:
     resumed = spawns_before(generations, asked) if asked else []
     for spawn in resumed:
         spawn.calls = before.get(spawn.call.id, [])
-    for call, action in zip(calls, find_actions(calls, asked, tools), strict=True):
-        call.kind, call.fate, call.key = action
-    certain = not asked or mark_repeats(asked, resumed, calls, turns, is_langgraph(nodes))
+    mark_actions(calls, asked, tools)
+    in_langgraph = is_langgraph(nodes)
+    certain = not asked or mark_repeats(asked, resumed, calls, turns, in_langgraph)
     for generation in find_wasted_turns(asked):
         generation.wasted = True
     mark_own_repeats(calls, turns)
@@ -135,6 +137,7 @@ def _analyse(trace: Trace, tools: ToolRoles, before: CallsByWorker) -> Analysis:
         tree=tree,
         tools=tools,
         nodes=nodes,
+        is_langgraph=in_langgraph,
         copies=copies + echoes,
         double_counted=double_counted + len(echoes),
         generations=generations,

@@ -8,7 +8,8 @@ shows either way, it is a possible duplicate.
 import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from handoff_gate_evals.analysis import messages
 from handoff_gate_evals.analysis.actions import call_key
@@ -75,15 +76,15 @@ def _mark_turn(turn: AgentTurn, is_langgraph: bool) -> None:
             call.original = call.original or first
         if likeness := finished.compare(spawn):
             if likeness.evidence:
-                spawn.repeats, spawn.evidence = likeness
+                spawn.repeats, spawn.evidence = likeness.earlier, likeness.evidence
             else:
                 spawn.may_repeat = likeness.earlier
         finished.add(spawn)
 
     workers = [spawn for spawn in turn.spawns if spawn.outcome == "worker"]
-    is_plain = is_langgraph and all(is_in_sight(spawn) and not spawn.is_graph_node for spawn in workers)
     # Until a gate blocks a worker, the turn goes behind it just as it did without it.
-    if not (is_plain and all(isinstance(play.decisions[spawn], Launch) for spawn in workers[:-1])):
+    goes_alike = is_langgraph and all(isinstance(play.decisions[spawn], Launch) for spawn in workers[:-1])
+    if not (goes_alike and all(is_in_sight(spawn) and not spawn.is_graph_node for spawn in workers)):
         play = Play(turn, is_gated=True, sees_tools=is_langgraph)
     for call in play.stops:
         call.gate_would_stop = True
@@ -95,7 +96,7 @@ def _mark_turn(turn: AgentTurn, is_langgraph: bool) -> None:
                 call.gate_would_stop = True
 
 
-class _Likeness(NamedTuple):
+class _Likeness(Struct, frozen=True):
     """The earlier spawn whose job a spawn repeats. With no evidence, it only may repeat it."""
 
     earlier: Spawn
@@ -146,7 +147,6 @@ class _Finished:
         if same and same.succeeded and _still_holds(same, decision):
             return _Likeness(same, "same_goal")
 
-        authors = [self._authors[c.original] for c in spawn.calls if c.original in self._authors]
         if author := self._author_of_its_writes(spawn):
             return _Likeness(author, "same_write")
         was_released = isinstance(decision, Launch) and decision.answers is not None
@@ -156,6 +156,7 @@ class _Finished:
 
         if same and isinstance(decision, Launch) and decision.rerun and not was_released:
             return None  # It only reads, and its earlier result had gone stale.
+        authors = [self._authors[c.original] for c in spawn.calls if c.original in self._authors]
         doubts = [each for each in authors if each.writes and spawn.writes]
         if suspect := doubts[0] if doubts else same:
             return _Likeness(suspect)

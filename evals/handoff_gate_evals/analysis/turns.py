@@ -14,14 +14,8 @@ class Turns:
     """Tells which run of the app, and which user turn in it, a call belongs to."""
 
     def __init__(self, nodes: list[Node], generations: list[Generation], calls: list[ToolCall]) -> None:
-        self._numbers: dict[Generation | None, int] = {}
-        latest: dict[Spawn | None, Generation] = {}
-        for generation in generations:
-            before = latest.get(generation.worker)
-            self._numbers[generation] = (
-                self._numbers[before] + _starts_turn(generation, before) if before else 0
-            )
-            latest[generation.worker] = generation
+        self._generations = generations
+        self._numbers: dict[Generation, int] = {}
         self._first_runs: dict[Node | None, Node | None] = {}
         """An agent that takes over after a handoff continues the run of the one before."""
         for call in calls:
@@ -29,7 +23,17 @@ class Turns:
                 self._first_runs[agent] = self._run(call)
 
     def of(self, call: ToolCall) -> Hashable:
-        return self._run(call), self._numbers.get(call.generation, 0)
+        if (asker := call.generation) and asker not in self._numbers:
+            self._number_turns_of(asker.worker)
+        return self._run(call), self._numbers[asker] if asker else 0
+
+    def _number_turns_of(self, worker: Spawn | None) -> None:
+        """It reads every prompt of the agent, and most agents are never asked about."""
+        number, before = 0, None
+        for generation in worker.generations if worker else self._generations:
+            if generation.worker is worker:
+                number += _starts_turn(generation, before) if before else 0
+                self._numbers[generation], before = number, generation
 
     def _run(self, call: ToolCall) -> Node | None:
         run, above = None, call.node.parent

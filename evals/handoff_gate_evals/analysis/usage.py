@@ -2,12 +2,14 @@
 
 from collections.abc import Mapping
 from functools import lru_cache
-from typing import Literal, NamedTuple
+from typing import Literal
+
+from msgspec import Struct
 
 _Part = Literal["input", "output", "total", "input_tier", "output_tier", "repeat", "other"]
 
 
-class Tokens(NamedTuple):
+class Tokens(Struct, frozen=True, gc=False):
     """The tokens of one model call.
 
     `input` includes cached tokens and `output` reasoning tokens. Both are None with only a total.

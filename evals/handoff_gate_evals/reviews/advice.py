@@ -12,7 +12,7 @@ from shlex import quote
 import orjson
 
 from handoff_gate_evals.analysis import Analysis, Spawn, ToolCall
-from handoff_gate_evals.analysis.tree import graph_task, is_langgraph, node_names
+from handoff_gate_evals.analysis.tree import graph_task, node_names
 from handoff_gate_evals.display.formats import counted, one_line
 
 NEEDS_A_GOAL = (
@@ -39,12 +39,11 @@ def _did_more(spawn: Spawn, earlier: Spawn) -> bool:
 
 
 def duplicate_fix(analysis: Analysis, duplicates: list[Spawn]) -> str:
-    writes = [call for spawn in duplicates for call in spawn.writes]
-    blocked = [spawn for spawn in duplicates if spawn.gate_would != "launch"]
-    if writes and not blocked and all(call.fate == "stopped" for call in writes):
-        return "The gate stopped their writes. To save the workers too, have each say plainly what it did."
-    if blocked:
+    if blocked := [spawn for spawn in duplicates if spawn.gate_would != "launch"]:
         return _gate_fix(analysis, blocked[0])
+    writes = [call for spawn in duplicates for call in spawn.writes]
+    if writes and all(call.fate == "stopped" for call in writes):
+        return "The gate stopped their writes. To save the workers too, have each say plainly what it did."
     if repeated := [call for call in writes if call.original]:
         return write_fix(analysis, repeated)
     return "A gate lets these run. Have workers say plainly what they finished."
@@ -61,7 +60,7 @@ def write_fix(analysis: Analysis, writes: list[ToolCall]) -> str:
     tools = _quoted(call.name for call in rest)
     is_one_agent = all(call.original and not (call.worker or call.original.worker) for call in rest)
     # Under a gate, `WriteOnce` takes a worker's own equal writes for separate ones.
-    if is_one_agent and not analysis.spawns and is_langgraph(analysis.nodes):
+    if is_one_agent and not analysis.spawns and analysis.is_langgraph:
         return f"If {tools} must never run twice with equal arguments, add middleware=[WriteOnce({tools})]."
     return " ".join([*fixes, f"Give {tools} an idempotency key, so that the same write runs once."])
 
@@ -111,7 +110,7 @@ def _gate_fix(analysis: Analysis, spawn: Spawn) -> str:
     if not gate_is_safe(analysis):
         return NEEDS_A_GOAL
     peers = [each for each in analysis.spawns if each.caller is spawn.caller]
-    options = [_quoted(each.call.name for each in peers)]
+    options = [_quoted([each.call.name for each in peers])]
     for option, names in (("reads", analysis.tools.reads), ("writes", analysis.tools.writes)):
         options += [f"{option}=[{_quoted(sorted(names))}]"] if names else []
     gate = f"HandoffGate({', '.join(options)})"
@@ -121,7 +120,7 @@ def _gate_fix(analysis: Analysis, spawn: Spawn) -> str:
         spawn.call.generation,
         f"Wrap the function that starts the worker in {gate}.function(..., on_block=str)",
     )
-    if not is_langgraph(analysis.nodes):
+    if not analysis.is_langgraph:
         return f"{wrap}, inside gate.run().{price}"
     if asker and spawn.roots and not (spawn.call.span or spawn.call.is_handoff):  # No tool runs the worker.
         return f"{wrap}.{price}"

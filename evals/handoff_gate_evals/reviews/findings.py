@@ -78,7 +78,13 @@ def _problem(
 
 
 def goal_of(spawn: Spawn, limit: int = _GOAL_CHARS) -> str:
-    return one_line(main_text(spawn.goal)[: 4 * limit], limit)
+    """The worker's goal on one line, in at most 200 characters."""
+    return clip(_goal_line(main_text(spawn.goal)[: 4 * _GOAL_CHARS]), limit)
+
+
+@lru_cache(maxsize=256)  # A review shows each goal several times.
+def _goal_line(goal: str) -> str:
+    return one_line(goal, _GOAL_CHARS)
 
 
 def _of_repeated_jobs(analysis: Analysis) -> Iterator[Problem]:

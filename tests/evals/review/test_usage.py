@@ -1,6 +1,6 @@
 import pytest
 
-from handoff_gate_evals.analysis.usage import read_tokens
+from handoff_gate_evals.analysis.usage import Tokens, read_tokens
 from tests.support.langfuse_rows import kinds, row, turn
 
 ANTHROPIC = {"input": 50, "output": 30, "cache_read_input_tokens": 40, "cache_creation_input_tokens": 10}
@@ -28,7 +28,7 @@ def tier(name):
     ],
 )
 def test_each_token_counts_once(usage):
-    assert read_tokens(usage) == (100, 30, 130)
+    assert read_tokens(usage) == Tokens(100, 30, 130)
 
 
 @pytest.mark.parametrize("usage", [{}, {"input": 0, "output": 0, "total": 0}, {"total": -5}, None])
