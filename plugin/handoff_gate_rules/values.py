@@ -31,6 +31,8 @@ def json_object(text: str) -> dict[str, Any] | None:
 
 def canonical(value: object) -> object:
     """Equal values, spelt one way. Models write 20 and 20.0 for one amount, and arguments in any order."""
+    if isinstance(value, str):
+        return value
     if isinstance(value, Mapping):
         return {str(name): canonical(value[name]) for name in sorted(value, key=str)}
     if isinstance(value, list | tuple):
@@ -42,8 +44,10 @@ def canonical(value: object) -> object:
 
 def leaves(value: object, path: str = "") -> list[tuple[str, str]]:
     """Each text or number in nested arguments, with the path to it, such as ".payees.0.name"."""
+    if isinstance(value, str):
+        return [(path, value)]
     if isinstance(value, dict):
         return [leaf for name in sorted(value, key=str) for leaf in leaves(value[name], f"{path}.{name}")]
     if isinstance(value, list | tuple):
         return [leaf for place, item in enumerate(value) for leaf in leaves(item, f"{path}.{place}")]
-    return [] if value is None else [(path, value if isinstance(value, str) else str(canonical(value)))]
+    return [] if value is None else [(path, str(canonical(value)))]

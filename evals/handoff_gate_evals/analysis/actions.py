@@ -1,6 +1,5 @@
 """What each tool call does to the world and what came of it."""
 
-
 import msgspec
 
 from handoff_gate_evals.analysis import messages

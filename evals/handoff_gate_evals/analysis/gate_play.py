@@ -5,13 +5,14 @@ rules say which goals and writes were repeats. Behind a gate, a blocked worker d
 see only what the real gate can. That play says what a gate would have done.
 """
 
-import json
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import lru_cache
 from heapq import merge
 from typing import Literal, cast, get_args
+
+import msgspec
 
 from handoff_gate_evals.analysis import messages
 from handoff_gate_evals.analysis.copies import at_one_time
@@ -33,7 +34,6 @@ from handoff_gate_rules.launches import (
     decide,
     decide_message,
 )
-from handoff_gate_rules.values import as_json
 from handoff_gate_rules.writes import Draft, WriteGuard, draft_of
 
 _MOST_ALIKE = 4
@@ -140,7 +140,7 @@ class Play:
                 key, tool, {"input": prompt or key if is_sent else brief(spawn)}, job
             )
         else:
-            asked = _asked(tool, as_json(spawn.arguments), job)
+            asked = _asked(tool, msgspec.json.encode(spawn.arguments), job)
             attempt = Attempt(key=key, tool=tool, goal=asked.goal, job=job)
             attempt.fingerprint, attempt.follow_up = asked.fingerprint, asked.follow_up
             attempt.worker, attempt.words = asked.worker, asked.words
@@ -217,15 +217,15 @@ class Play:
 
 
 @lru_cache(maxsize=_REMEMBERED)
-def _asked(tool: str, arguments: str, job: str) -> Attempt:
+def _asked(tool: str, arguments: bytes, job: str) -> Attempt:
     """Reading a goal is most of the work of a play. A repeat and a second play need not do it again."""
-    return Attempt.of_call("", tool, json.loads(arguments), job)
+    return Attempt.of_call("", tool, msgspec.json.decode(arguments), job)
 
 
 @lru_cache(maxsize=_REMEMBERED)
 def _drafted(call_key: bytes, goal: Goal | None) -> Draft:
     """The same for a write, of which the rules need only the arguments and the job's goal."""
-    tool, arguments = json.loads(call_key)
+    tool, arguments = msgspec.json.decode(call_key)
     job = Attempt(key="", tool="")
     job.words = goal
     return draft_of(tool, arguments if isinstance(arguments, dict) else {"input": arguments}, job)

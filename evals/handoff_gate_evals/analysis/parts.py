@@ -1,8 +1,10 @@
 """Model calls, tool calls and spawn attempts. They link to each other, so they share a file."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Literal
+
+from msgspec import Struct, field
 
 from handoff_gate_evals.analysis.endings import reports_failure
 from handoff_gate_evals.analysis.tree import Node
@@ -46,18 +48,23 @@ class ToolRoles:
     writes: frozenset[str] = frozenset()
 
 
-@dataclass(slots=True, eq=False)
-class Generation:
+class _Part(Struct, eq=False):
+    def __repr__(self) -> str:
+        """Its fields link to the whole trace, which is too much to print."""
+        return object.__repr__(self)
+
+
+class Generation(_Part):
     """One model call."""
 
     node: Node
-    observation: Observation = field(repr=False)
+    observation: Observation
     tokens: Tokens | None
     """None is a telemetry hole. A call that failed, or that a cache answered, has zeros."""
     role: Role = "single"
-    worker: "Spawn | None" = field(default=None, repr=False)
+    worker: "Spawn | None" = None
     """The innermost spawn whose worker made this call."""
-    calls: "list[ToolCall]" = field(default_factory=list, repr=False)
+    calls: "list[ToolCall]" = field(default_factory=list)
     wasted: bool = False
     """A planner's turn spent on spawn attempts for work that had already succeeded."""
     is_summed: bool = False
@@ -75,31 +82,30 @@ class Generation:
         return self.observation.output is None and self.observation.level != "ERROR"
 
 
-@dataclass(slots=True, eq=False)
-class ToolCall:
+class ToolCall(_Part):
     """What a model asked for, joined to the span that ran and the answer that came back."""
 
     name: str
     id: str | None
     args: Any
-    node: Node = field(repr=False)
+    node: Node
     """Where it shows best: its span, or else the model call that asked for it."""
-    generation: Generation | None = field(default=None, repr=False)
+    generation: Generation | None = None
     """None when the trace holds the span but not the request."""
-    span: Node | None = field(default=None, repr=False)
+    span: Node | None = None
     """None when it was blocked, named no tool, or tools are not traced."""
     result: Any = None
     """Decoded where it is JSON. None when the trace holds no answer."""
     is_error: bool = False
     """The tool raised, or answered with an error status."""
-    worker: "Spawn | None" = field(default=None, repr=False)
+    worker: "Spawn | None" = None
     """The innermost spawn whose worker made this call."""
     kind: ToolKind | Literal["delegation"] = "unknown"
     """What a second call would do. A delegation launches a worker or hands off."""
     fate: Fate = "unsent"
-    key: bytes | None = field(default=None, repr=False)
+    key: bytes | None = None
     """For a call that is no read, its tool and arguments. None where the trace hides them."""
-    original: "ToolCall | None" = field(default=None, repr=False)
+    original: "ToolCall | None" = None
     """The earlier call that it was, or would have been, a second run of."""
     doubt: Doubt | None = None
     """Why this write and its `original` may not be one thing done twice."""
@@ -152,43 +158,43 @@ class ToolCall:
         return found[0] if found else None
 
 
-@dataclass(slots=True, eq=False)
-class Spawn:
+class Spawn(_Part):
     """One attempt to launch a worker. Where no tool call launched it, `call` is made from its span."""
 
     call: ToolCall
-    event: Node | None = field(default=None, repr=False)
+    event: Node | None = None
     """The gate's span for this attempt."""
     outcome: Outcome = "unknown"
-    roots: list[Node] = field(default_factory=list, repr=False)
+    roots: list[Node] = field(default_factory=list)
     """The spans that hold the worker's own work."""
     is_graph_node: bool = False
     """Whether a graph's edge launched it, and no tool call."""
-    caller: "Spawn | None" = field(default=None, repr=False)
+    caller: "Spawn | None" = None
     """The spawn whose worker made this attempt."""
-    generations: list[Generation] = field(default_factory=list, repr=False)
+    generations: list[Generation] = field(default_factory=list)
     """The worker's model calls, with those of any workers under it."""
-    calls: list[ToolCall] = field(default_factory=list, repr=False)
+    calls: list[ToolCall] = field(default_factory=list)
     """Their tool calls."""
     ending: Ending = "succeeded"
     """What the call's result says of how the worker ended."""
     succeeded: bool | None = False
     """None when a worker ran and the trace leaves out its result."""
-    repeats: "Spawn | None" = field(default=None, repr=False)
+    repeats: "Spawn | None" = None
     """The earlier spawn that succeeded at the same job."""
     evidence: Evidence | None = None
     """What shows that it repeats that job."""
-    may_repeat: "Spawn | None" = field(default=None, repr=False)
+    may_repeat: "Spawn | None" = None
     """An earlier spawn whose job this may be, where nothing shows either way."""
     gate_would: Literal["launch", "return", "hold"] = "launch"
     """What a gate with its default options would have done with this worker. A refusal counts as a hold."""
 
-    worker: str = field(init=False)
+    # The rest is worked out from the call.
+    worker: str = ""
     """The tool, with the agent that its arguments pick: "task/researcher"."""
-    goal: Any = field(init=False)
+    goal: Any = None
     """The other arguments. `follow_up` is the planner's word to the gate, and no part of the job."""
 
-    sees_goal: bool = field(init=False)
+    sees_goal: bool = False
     """False where the trace leaves out or masks the arguments. A handoff has none to show."""
 
     def __post_init__(self) -> None:

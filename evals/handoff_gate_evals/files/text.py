@@ -5,6 +5,7 @@ import gzip
 import io
 import zipfile
 import zlib
+from codecs import BOM_UTF8
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -98,7 +99,7 @@ def _encoding(head: bytes, path: File) -> str:
     match = min(matches, key=lambda match: _ENCODINGS.index(match.encoding), default=None)
     if match is None or "\0" in str(match)[:64]:
         raise InputError(f"{path} is not a text file in a usual encoding; save it as UTF-8 CSV or JSON.")
-    return "utf_8_sig" if match.encoding == "utf_8" else match.encoding
+    return "utf_8_sig" if head.startswith(BOM_UTF8) else match.encoding
 
 
 def _whole_characters(head: bytes) -> bytes:

@@ -1,6 +1,8 @@
 """A pause for a human splits one turn into several traces. The later ones need the earlier ones' calls."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
 
 from handoff_gate_evals.analysis import Analysis, Generation, Node, ToolCall, ToolRoles, analyse
 from handoff_gate_evals.analysis.analyse import CallsByWorker
