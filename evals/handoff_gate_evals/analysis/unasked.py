@@ -109,7 +109,6 @@ def routed_nodes(tree: Tree, nodes: list[Node], named: Collection[str]) -> Itera
         if node.model_calls
         and node.children
         and node.observation.name not in _AGENT_LOOP
-        and node.observation.type != "TOOL"
         and _is_graph_node(node)
     }
     for graph in filter(None, graphs):
@@ -126,8 +125,11 @@ def routed_nodes(tree: Tree, nodes: list[Node], named: Collection[str]) -> Itera
 
 
 def _is_graph_node(node: Node) -> bool:
-    """Whatever runs inside a node has the same task id as the node."""
-    task = graph_task(node.observation)
+    """Whatever runs inside a node has the same task id as the node.
+
+    A run's own traces leave out the node around a tool, so there a tool's task differs from its parent's.
+    """
+    task = None if node.observation.type == "TOOL" else graph_task(node.observation)
     return bool(task and node.parent and task != graph_task(node.parent.observation))
 
 

@@ -10,6 +10,7 @@ from langchain_core.messages import BaseMessage, ToolMessage
 from langfuse import LangfuseOtelSpanAttributes
 from langfuse.langchain import CallbackHandler
 from langgraph.errors import GraphBubbleUp
+from langgraph.types import Command, Send
 from opentelemetry.trace import Span, get_current_span
 
 from handoff_gate_harness.errors import InfrastructureError
@@ -22,6 +23,8 @@ NEVER_SENT = "handoff_gate.never_sent"
 _WRAPPER_NODES = ("model", "tools")
 _SHOWN = ("tool_calls", "invalid_tool_calls", "tool_call_id", "name", "additional_kwargs")
 _PLUMBING = ("langgraph_", "checkpoint_", "ls_", "lc_versions", "thread_id", "revision_id")
+_READ_BY_ANALYSIS = ("ls_model_name", "langgraph_checkpoint_ns", "langgraph_step")
+"""Without the last two, a worker that is a node of the graph could not be told from its planner."""
 
 
 class LeanHandler(CallbackHandler):
@@ -52,8 +55,9 @@ class LeanHandler(CallbackHandler):
 
     def on_chain_end(self, outputs: Any, *, run_id: UUID, **kwargs: Any) -> None:
         if self._parents_of_wrappers.pop(run_id, None) is None:
-            no_state: Any = None
-            super().on_chain_end(no_state, run_id=run_id, parent_run_id=kwargs.get("parent_run_id"))
+            super().on_chain_end(
+                _without_state(outputs), run_id=run_id, parent_run_id=kwargs.get("parent_run_id")
+            )
 
     def on_chain_error(self, error: BaseException, *, run_id: UUID, **kwargs: Any) -> None:
         self._note_control_flow(error, run_id)
@@ -112,12 +116,23 @@ class LeanHandler(CallbackHandler):
 
     def _lean(self, kwargs: dict[str, Any]) -> dict[str, Any]:
         parent, metadata = kwargs.get("parent_run_id"), kwargs.get("metadata") or {}
-        kept = {k: v for k, v in metadata.items() if k == "ls_model_name" or not k.startswith(_PLUMBING)}
+        kept = {k: v for k, v in metadata.items() if k in _READ_BY_ANALYSIS or not k.startswith(_PLUMBING)}
         return kwargs | {
             "parent_run_id": self._parents_of_wrappers.get(parent, parent),
             "metadata": kept if parent else None,  # the SDK copies a root's onto every span
             "tags": None,
         }
+
+
+def _without_state(outputs: Any) -> Any:
+    """Keeps of a step's output only what may name the next node, which shows who launched a worker."""
+    if isinstance(outputs, Command):
+        return {"goto": _without_state(outputs.goto)} if outputs.goto else None
+    if isinstance(outputs, Send):
+        return outputs.node
+    if isinstance(outputs, list | tuple):
+        return [_without_state(each) for each in outputs if isinstance(each, str | Send)] or None
+    return outputs if isinstance(outputs, str) else None
 
 
 def _as_langfuse_shows(message: BaseMessage) -> dict[str, Any]:
