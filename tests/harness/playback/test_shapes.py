@@ -6,7 +6,12 @@ from typing import Literal
 
 import pytest
 from langchain.agents import create_agent
-from langchain.agents.middleware import before_agent, wrap_model_call, wrap_tool_call
+from langchain.agents.middleware import (
+    HumanInTheLoopMiddleware,
+    before_agent,
+    wrap_model_call,
+    wrap_tool_call,
+)
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 from langchain_core.tools import BaseTool, tool
 from langchain_openai import ChatOpenAI
@@ -19,11 +24,13 @@ from openai import OpenAI
 from pydantic import BaseModel
 
 from handoff_gate import HandoffGate, WorkerCap, WriteOnce
-from handoff_gate_evals import InputError
-from handoff_gate_harness import compare
+from handoff_gate.testing import call, scripted_model
+from handoff_gate_evals import InputError, review
+from handoff_gate_harness import compare, write_cases
 from tests.support.langfuse_apps import App, spawn
 from tests.support.openai_server import Reply
 from tests.support.paying_apps import ALICE, BOB, responder
+from tests.support.toy import acted
 
 TWICE = [[spawn("Pay Alice")]] * 2
 PAID_TWICE = 'pay({"to":"Alice"}) was made 2 times'
@@ -544,3 +551,36 @@ def test_the_next_step_is_to_mend_the_app_or_to_keep_the_test(app, cases_of, tmp
     assert next_step(app=app.planner()).startswith("Mend app, and run again.")
     assert next_step(fixed=gated) == next_step(before=app.planner(), after=gated)
     assert next_step(fixed=gated).startswith("Run these cases in CI")
+
+
+def test_a_worker_that_waits_for_approval_goes_on_from_where_it_paused(tmp_path):
+    payments = []
+
+    @tool
+    def pay(to: str) -> str:
+        """Pay someone."""
+        payments.append(to)
+        return "paid"
+
+    approval = HumanInTheLoopMiddleware({"pay": True})
+    worker = create_agent(scripted_model(call("pay", to="Alice"), "Paid."), [pay], middleware=[approval])
+
+    @tool
+    def ask_payer(goal: str) -> str:
+        """Launch a worker."""
+        return worker.invoke({"messages": goal})["messages"][-1].text
+
+    ask = call("ask_payer", goal="Pay Alice")
+    before = create_agent(scripted_model(ask, ask, "Done."), [ask_payer])
+    after = create_agent(
+        scripted_model(ask, ask, "Done."), [ask_payer], middleware=[HandoffGate("ask_payer")]
+    )
+    request, cases = [{"input": "Pay Alice.", "expected": "Done"}], tmp_path / "incidents.jsonl"
+    recorded = compare({"app": before}, request, out=tmp_path / "recorded", on_interrupt="approve")
+    write_cases(review(recorded.folder, keep_cases=True), cases)
+    played = compare({"before": before, "after": after}, cases, out=tmp_path / "run", on_interrupt="approve")
+    records = {record.arm: record for record in acted(played.folder)}
+
+    assert (records["before"].failed_tests[0], records["before"].stop_reason) == (PAID_TWICE, "finished")
+    assert outcome(records["after"]) == ([], {})
+    assert payments == ["Alice", "Alice"]

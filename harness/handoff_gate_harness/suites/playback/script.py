@@ -67,6 +67,8 @@ class Script:
         self._worker_nodes = {agent.node for agent in recording.agent.team() if agent.node}
         self._rewritten = recording.rewritten_arguments
         self._askers: dict[str, Actor] = {}
+        self._paused: dict[str, PlaybackScene] = {}
+        """The workers that wait for a person, by the id of the call that launched them."""
         self._lock = RLock()
         self.first_scene = PlaybackScene.of(recording.agent)
 
@@ -122,6 +124,8 @@ class Script:
     def enter(self, scene: PlaybackScene, call: RecordedCall) -> PlaybackScene:
         """The scene for a real tool that is about to launch a worker or to hand off."""
         with self._lock:
+            if call.id in self._paused:
+                return self._paused.pop(call.id)
             if not call.worker:
                 return scene
             if call.worker.node:
@@ -130,6 +134,11 @@ class Script:
             scene.due = [actor for actor in scene.due if actor.recorded is not call.worker]
             self.launched.append(call.worker)
             return PlaybackScene.of(call.worker)
+
+    def note_paused(self, call: RecordedCall, scene: PlaybackScene) -> None:
+        """A resume runs the tool again from its start, while its worker goes on from where it paused."""
+        with self._lock:
+            self._paused[call.id] = scene
 
     def note_made(self, call: RecordedCall) -> None:
         """A worker that is answered for, and not run, counts as having done all that it did in the trace."""

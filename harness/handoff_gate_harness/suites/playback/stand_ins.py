@@ -11,6 +11,7 @@ from langchain_core.messages import AIMessage, ToolMessage
 from langchain_core.outputs import ChatGeneration, ChatResult
 from langchain_core.runnables import ensure_config
 from langchain_core.tools import BaseTool, ToolException
+from langgraph.errors import GraphInterrupt
 from langgraph.types import Command
 
 from handoff_gate_evals.errors import InputError
@@ -108,8 +109,13 @@ def _run_tool(tool: BaseTool, args: Any, call_id: str | None, config: Any) -> It
     task = _task(config)
     call = script.call_for(scene, task, tool.name, args, call_id)
     if call and call.runs:
-        with _in_scene(script, script.enter(scene, call)):
-            yield tool
+        inner_scene = script.enter(scene, call)
+        try:
+            with _in_scene(script, inner_scene):
+                yield tool
+        except GraphInterrupt:
+            script.note_paused(call, inner_scene)
+            raise
         return
 
     def answer() -> Any:
