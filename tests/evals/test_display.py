@@ -72,3 +72,8 @@ def test_a_plot_with_no_data_is_empty():
 def test_a_page_that_cannot_be_written_is_bad_input(tmp_path):
     with pytest.raises(InputError, match="Cannot write"):
         write_page(tmp_path, "")
+
+
+def test_columns_move_together_before_a_short_label_is_broken():
+    table = Table("T", ["arm", "passed", "tokens"], [["do_nothing", "0/3", "123,456"]])
+    assert shown(table, 26).splitlines()[-1] == "do_nothing    0/3 123,456"

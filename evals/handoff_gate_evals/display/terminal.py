@@ -38,12 +38,13 @@ def print_table(console: Console, table: Table) -> None:
     if not table.rows:
         return
     print_heading(console, table.title)
-    grid = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
     rows = [[_text(console, one_line(cell, 400)) for cell in row] for row in table.rows]
+    widths, gap = _layout(console, table, rows)
+    grid = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, gap - 1, 0, 0))
     for index, name in enumerate(table.columns):
         heading = _text(console, plain(name))
         grid.add_column(heading, justify="left" if table.is_text(index) else "right", overflow="fold")
-    for column, width in zip(grid.columns, _widths(console, table, rows), strict=True):
+    for column, width in zip(grid.columns, widths, strict=True):
         column.width = width
     for row in rows:
         grid.add_row(*row)
@@ -53,25 +54,31 @@ def print_table(console: Console, table: Table) -> None:
         print_text(console, table.note, "dim")
 
 
-def _widths(console: Console, table: Table, rows: list[list[Text]]) -> list[int]:
-    """Shrink to fit: first wrap headings, then prose, then labels, and figures only as a last resort."""
+def _layout(console: Console, table: Table, rows: list[list[Text]]) -> tuple[list[int], int]:
+    """Returns the columns' widths and the gap between them.
+
+    To fit, it wraps headings, then prose, then long labels. Before it would break a figure or a short
+    label, it narrows the gap.
+    """
     columns = range(len(table.columns))
     cells = [max((row[index].cell_len for row in rows), default=1) for index in columns]
     words = [max(map(len, name.split()), default=1) for name in table.columns]
     widths = [max(cell, *map(len, name.split("\n"))) for cell, name in zip(cells, table.columns, strict=True)]
     unbroken = [max(cell, word) for cell, word in zip(cells, words, strict=True)]
+    narrowest = [min(10, unbroken[index]) if table.is_text(index) else unbroken[index] for index in columns]
+    gap = 2 if sum(narrowest) + 2 * (len(widths) - 1) <= console.width else 1
     for floors in (
         unbroken,
         [24 if table.columns[index] in table.prose else unbroken[index] for index in columns],
-        [10 if table.is_text(index) else unbroken[index] for index in columns],
+        narrowest,
         [1] * len(widths),
     ):
-        while sum(widths) + 2 * len(widths) - 2 > console.width:
+        while sum(widths) + gap * (len(widths) - 1) > console.width:
             slack, index = max((widths[index] - floors[index], index) for index in columns)
             if slack <= 0:
                 break
             widths[index] -= 1
-    return widths
+    return widths, gap
 
 
 def _text(console: Console, text: str, style: str = "") -> Text:
