@@ -39,7 +39,9 @@ def next_step(run: Comparison, before_after: Json | None) -> NextStep:
     if worse := [each["after"] for each in changes if each["winner"] == BEFORE]:
         return NextStep(f"Find out why {listed(worse)} got worse. Start with the tasks that passed before.")
     has_winner = any(each["winner"] for each in compared)
-    if step := _ablation(run) or (not has_winner and _more_tasks(run, compared)):
+    # A winner must also win on the fair pairs, so more tasks cannot settle a comparison that has none.
+    can_settle = [each for each in compared if len(each["unfair"]) < each["pairs"]]
+    if step := _ablation(run) or (not has_winner and _more_tasks(run, can_settle)):
         return step
     if any(each["unfair"] for each in compared):
         return NextStep("Remove the causes of the unfair pairs, and run again.")

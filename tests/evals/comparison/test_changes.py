@@ -174,3 +174,9 @@ def test_with_a_real_model_a_label_takes_enough_tasks_to_stand_out_from_noise(ta
     labels = Counter(tuple(row["label"] for row in found["fixes"]) for found in runs)
     assert labels["no_effect", "no_effect", label, label, "no_effect"] >= 4  # One run in 20 may be a fluke.
     assert {"too few tasks to tell any" in (found["too_few_tasks"] or "") for found in runs} == {tasks == 8}
+
+
+def test_more_tasks_are_not_advised_while_no_pair_is_fair(tmp_path):
+    records = [arm(task, success=False, questions=1) for arm in (single, planner) for task in TASKS]
+    step = report(write_run(tmp_path / "run", records)).summary["next_step"]
+    assert step["text"] == "Remove the causes of the unfair pairs, and run again."
