@@ -1,6 +1,8 @@
 """A MkDocs hook that fills the reference pages from the code, so that they cannot drift from it.
 
 A page asks for a part with a comment on a line of its own, such as `<!-- generate: commands -->`.
+A quotation that begins with "This is generated" tells readers of the plain Markdown how to get that part,
+and is left out of the site.
 """
 
 import json
@@ -34,6 +36,7 @@ COHORT_TABLES: dict[str, type[BaseModel]] = {
 
 def on_page_markdown(markdown: str, **_: Any) -> str:
     parts = {"api": api, "commands": commands, "cohort": cohort_keys}
+    markdown = re.sub(r"(?m)^> This is generated.*\n(?:> .*\n)*", "", markdown)
     return re.sub(
         r"(?m)^<!-- generate: (\w+) (.*?) ?-->$", lambda asked: parts[asked[1]](*asked[2].split()), markdown
     )

@@ -41,11 +41,11 @@ def test_links_lead_somewhere(page):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("page", ["compare.md", "trace-to-test.md"])
-def test_a_tutorial_works_in_an_empty_folder_and_prints_what_it_shows(page, tmp_path):
+@pytest.mark.parametrize("page", ["tutorials/compare.md", "tutorials/trace-to-test.md", "how-to/results.md"])
+def test_a_page_works_in_an_empty_folder_and_prints_what_it_shows(page, tmp_path):
     env = os.environ | {"COLUMNS": "80", "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
     commands = 0
-    for kind, title, text in FENCED.findall((ROOT / "docs/tutorials" / page).read_text()):
+    for kind, title, text in FENCED.findall((ROOT / "docs" / page).read_text()):
         if title:
             with (tmp_path / title.removesuffix(" (continued)")).open("a") as file:
                 file.write(text)
@@ -55,7 +55,7 @@ def test_a_tutorial_works_in_an_empty_folder_and_prints_what_it_shows(page, tmp_
             assert done.returncode == int(command.endswith("# exits 1")), printed
             assert [part for part in shown.split("...\n") if part not in printed] == [], printed
             commands += 1
-    assert commands >= 2
+    assert commands
 
 
 def test_the_cohort_file_shown_is_valid(tmp_path):

@@ -63,6 +63,9 @@ def test_the_default_run_fits_one_screen_and_opens_with_its_result(tmp_path):
     assert lines[2].startswith("Scripted model")
     shown = (ROOT / "README.md").read_text().split("```text\n")[-1].split("```")[0]
     assert [line for line in shown.splitlines() if line not in lines] == []
+    tutorial = (ROOT / "docs/tutorials/plan-fit-5.md").read_text()
+    shown = tutorial.split("$ handoff-gate run starter_5\n")[1].split("```")[0]
+    assert [line for line in shown.splitlines() if line not in [*lines, "..."]] == []
 
 
 def test_a_run_shows_progress_and_names_its_page(starter):

@@ -20,8 +20,8 @@ PAGES = [
     "docs/alternatives.md",
     *(f"docs/how-to/{name}.md" for name in HOW_TO),
 ]
-ON_RUNS = ["docs/how-to/cases.md", "docs/how-to/own-app.md"]
-"""The later examples on these pages are parts of files, which tests/test_manual.py puts to work."""
+ON_RUNS = [f"docs/how-to/{name}.md" for name in ("cases", "own-app", "runs", "delegation")]
+"""The later examples on these pages are parts of files, which other tests put to work."""
 
 
 def examples(page):

@@ -32,7 +32,7 @@ def test_the_docs_example_runs(tmp_path, monkeypatch):
     blocks = [block.partition("\n")[2] for block in DOC.split("```")[1::2]]
     Path("main.csv").write_text(blocks[0])
     Path("branch.csv").write_text(blocks[1])
-    done = CliRunner().invoke(cli, blocks[2].split()[1:])
+    done = CliRunner().invoke(cli, blocks[2].partition("#")[0].split()[2:])
 
     assert done.exit_code == 1
     assert Path("summary.md").read_text().startswith("### No winner.")

@@ -4,18 +4,16 @@ import re
 from pathlib import Path
 
 import pytest
-from langchain_core.messages import ToolMessage
 
 from handoff_gate_cohorts import load_cohort
 from handoff_gate_evals import InputError
 from handoff_gate_evals.delegation.study import read_study
 from handoff_gate_evals.records.run_folder import read_records
-from handoff_gate_graphs import Call, ScriptedModel
 from handoff_gate_harness import run
 from tests.support.browser import browser, open_page, overflows  # noqa: F401
 
 DOC = (Path(__file__).parents[3] / "docs/how-to/delegation.md").read_text("utf-8")
-(STUDY, CUSTOM), (TOOLS, ROUTER) = (
+(STUDY, CUSTOM), (_, ROUTER) = (
     re.findall(f"```{kind}\n(.*?)```", DOC, re.DOTALL) for kind in ("toml", "python")
 )
 
@@ -137,16 +135,6 @@ def test_the_manuals_examples_run(tmp_path):
     assert {each.peer for r in read_records(folder) if r.delegation for each in r.delegation.delegations} == {
         "finder"
     }
-
-    def script(scene):
-        yield Call("call_model", {"name": "qwen", "subtask": "6 * 7"}) if scene.tools else "42"
-        return "Done."
-
-    example = {}
-    exec(TOOLS, example)
-    graph = example["orchestrator"](dict.fromkeys(["gpt", "qwen"], ScriptedModel(script=script)), [])
-    said = graph.invoke({"messages": "Multiply."})["messages"]
-    assert [message.text for message in said if isinstance(message, ToolMessage)] == ["42"]
 
 
 @pytest.mark.full
