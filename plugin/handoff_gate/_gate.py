@@ -178,7 +178,19 @@ class HandoffGate(RecordingGuard):
         return {**vars(self), "_offered": {}}
 
     def tools_to_bind(self, tools: Sequence[Any]) -> list[Any]:
-        """The tools with `follow_up` added to the gated ones, for an app that calls `bind_tools` itself."""
+        """Returns the tools to offer the planner, for an app that calls `bind_tools` itself.
+
+        The gated tools gain the argument `follow_up`, without which the planner cannot answer a hold.
+
+        Args:
+            tools: All the planner's tools, gated or not.
+
+        Example:
+            ```python
+            planner = model.bind_tools(gate.tools_to_bind(tools))
+            builder.add_node("tools", gate.tool_node(tools))
+            ```
+        """
         if not self._options.asks:
             return list(tools)
         return [
@@ -186,26 +198,56 @@ class HandoffGate(RecordingGuard):
         ]
 
     def node(self, worker: Node, *, name: str | None = None) -> Runnable[Any, Any]:
-        """`worker`, a node or a subgraph, behind this gate. The graph's state must extend `GateState`.
+        """Returns a node that runs `worker` behind this gate. The graph's state must extend `GateState`.
 
-        `job=` is given a call whose `args` are the node's input. `name` says which of the gate's
-        names this worker is, when it has several.
+        The gate's `job=` function is given a call whose `args` are the node's input.
+
+        Args:
+            worker: A node or a subgraph.
+            name: Which of the gate's names this worker is. It is needed only if the gate has several.
+
+        Example:
+            ```python
+            builder = StateGraph(GateState)
+            builder.add_node("payer", HandoffGate("payer").node(payer))
+            ```
         """
         return guarded_node(worker, self._one_name("node", name), self._options)
 
     def function(
         self, worker: Callable[P, T], *, name: str | None = None, on_block: Callable[[str], Any] | None = None
     ) -> Callable[P, T]:
-        """`worker`, a function or a coroutine, behind this gate. Its arguments are its goal.
+        """Returns a function that runs `worker` behind this gate.
 
-        A repeat returns the first call's value. Any other blocked call raises `NotStarted` with a text for
-        the planner, or returns what `on_block` makes of that text.
+        A repeat returns the first call's value. Any other blocked call raises `NotStarted`, whose text is
+        meant for the planner.
+
+        Args:
+            worker: A plain or an async function. Its arguments are its goal.
+            name: Which of the gate's names this worker is. It is needed only if the gate has several.
+            on_block: Is given that text in place of raising it. The call returns what this returns.
+
+        Example:
+            ```python
+            research = HandoffGate("research").function(look_up, on_block=str)
+            ```
         """
         name = self._one_name("function", name)
         return guarded_function(worker, name, self._options, on_block)
 
     def run(self, name: str | None = None) -> AbstractContextManager[None]:
-        """Marks one run for gated functions, outside a graph. A ledger knows the run again by its name."""
+        """Marks one user request, for gated functions that are called outside a graph.
+
+        Args:
+            name: A name that stays the same if the request is sent again, so that a ledger recognises it.
+
+        Example:
+            ```python
+            with gate.run("order-17"):
+                research("Mars")
+                research("Mars")  # This returns the first call's value.
+            ```
+        """
         return explicit_turn(name)
 
     def _one_name(self, method: str, name: str | None) -> str:

@@ -35,15 +35,7 @@ Accept = Callable[[WorkerResult], object]
 
 @dataclass(frozen=True)
 class UsedTools:
-    """Rejects a worker that reports success and called no tool.
-
-    A worker in another process is out of sight. It passes by reporting `{"tool_calls": N}`, N above 0.
-
-    Example:
-        ```python
-        gate = HandoffGate("task", accept=used_tools.ignoring("write_todos"))
-        ```
-    """
+    """Rejects a worker that reports success and called no tool. Use its instance, `used_tools`."""
 
     ignored: frozenset[str] = frozenset()
 
@@ -59,6 +51,16 @@ class UsedTools:
 
 
 used_tools = UsedTools()
+"""A check for `accept=` that rejects a worker that reports success and called no tool.
+
+`used_tools.ignoring(*tools)` is the same check, in which the named tools do not count as work. The gate
+cannot see into another process, so a worker there passes by reporting `{"tool_calls": N}`, with N above 0.
+
+Example:
+    ```python
+    gate = HandoffGate("task", accept=used_tools.ignoring("write_todos"))
+    ```
+"""
 
 
 def ending_in(answer: BaseMessage) -> Ending:
