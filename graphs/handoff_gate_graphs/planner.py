@@ -23,7 +23,7 @@ from handoff_gate_graphs.toolbox import SEARCH_TOOL, search_tool, tool_name, unp
 SPAWN_TOOL = "create_agent"
 
 
-class _Spawn(BaseModel):
+class _SpawnArguments(BaseModel):
     goal: str = Field(description="All that the worker must achieve.")
     context: str = Field("", description="Every detail of the task that it needs.")
     tool_names: list[str] = Field([], description="Exact names of the tools it starts with.")
@@ -116,11 +116,13 @@ def _spawn_tool(
     return StructuredTool(
         name=SPAWN_TOOL,
         description="Launch a worker that carries out a goal with the named tools, and wait for its result.",
-        args_schema=_Spawn if isinstance(models, BaseChatModel) else _spawn_with_model(list(models)),
+        args_schema=_SpawnArguments if isinstance(models, BaseChatModel) else _spawn_with_model(list(models)),
         coroutine=spawn,
     )
 
 
 def _spawn_with_model(names: list[str]) -> type[BaseModel]:
     choice: Any = Literal[tuple(names)]
-    return create_model("_Spawn", __base__=_Spawn, model=(choice, Field(description="The worker's model.")))
+    return create_model(
+        "_SpawnArguments", __base__=_SpawnArguments, model=(choice, Field(description="The worker's model."))
+    )

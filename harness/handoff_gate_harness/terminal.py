@@ -25,7 +25,7 @@ _CHUNK_BYTES = 2**16
 _CATCH_UP_SECONDS = 5
 
 
-class _Guard:
+class _OutputFilter:
     def __init__(self, scrub: Callable[[str], str]) -> None:
         self.stdout, self.stderr = (_console(_copy(stream)) for stream in (sys.stdout, sys.stderr))
         self._scrub, self._marks = scrub, Semaphore(0)
@@ -55,7 +55,7 @@ class _Guard:
                 self._marks.release()
 
 
-_guard: _Guard | None = None
+_guard: _OutputFilter | None = None
 
 
 def guard_output() -> None:
@@ -67,7 +67,7 @@ def guard_output() -> None:
     from handoff_gate_harness.secrets import scrub_any
 
     if not _guard and sys.stdout and sys.stderr and sys.stdout is sys.__stdout__:  # or a caller captures it
-        _guard = _Guard(scrub_any)
+        _guard = _OutputFilter(scrub_any)
         atexit.register(catch_up)
 
 

@@ -28,7 +28,7 @@ Marks = Mapping[str, Sequence[str]]
 
 
 @dataclass(frozen=True)
-class Mark:
+class TimelineBar:
     """One bar of the timeline. `left` and `width` are percentages of the trace's length."""
 
     kind: str
@@ -44,7 +44,7 @@ class TimelineLane:
     name: str
     summary: str
     tone: str = ""
-    marks: list[Mark] = field(default_factory=list)
+    marks: list[TimelineBar] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -124,7 +124,7 @@ def _marked(step: TranscriptLine, marks: Marks) -> TranscriptLine:
 def _drawn(analysis: Analysis, steps: list[TranscriptLine]) -> Markup:
     if not analysis.generations and not analysis.calls:
         return Markup('<p class="note">No model or tool was called.</p>')
-    clock, names = _Clock(analysis), _worker_names(analysis.spawns)
+    clock, names = _TimeScale(analysis), _worker_names(analysis.spawns)
     lanes = _lanes(analysis, clock, names)
     return render("timeline.html", lanes=lanes, length=clock.label, steps=_trimmed(steps))
 
@@ -158,7 +158,7 @@ def _gravity(spawn: Spawn) -> int:
     return 3 if spawn.is_duplicate else int(has_hole or spawn.is_possible_duplicate)
 
 
-class _Clock:
+class _TimeScale:
     """Places a span by its times, or by its place in the tree where the trace has none."""
 
     def __init__(self, analysis: Analysis) -> None:
@@ -172,12 +172,12 @@ class _Clock:
         self.length = seconds if self.timed else len(analysis.tree.nodes)
         self.label = f"{seconds:,.{2 if seconds < 10 else 0}f} s" if self.timed else "no times recorded"
 
-    def mark(self, kind: str, node: Node, title: str) -> Mark:
+    def mark(self, kind: str, node: Node, title: str) -> TimelineBar:
         start, end = float(node.index), float(node.stop)
         if self.timed:
             start = (node.observation.start or 0) - self.origin
             end = max(start, (node.observation.end or 0) - self.origin)
-        return Mark(
+        return TimelineBar(
             kind, round(100 * start / self.length, 2), round(100 * (end - start) / self.length, 2), title
         )
 
@@ -187,7 +187,7 @@ def _worker_names(spawns: list[Spawn]) -> dict[Spawn | None, str]:
     return {spawn: f"{'peer' if spawn.is_peer else 'worker'} {n}" for n, spawn in enumerate(workers, 1)}
 
 
-def _lanes(analysis: Analysis, clock: _Clock, names: dict[Spawn | None, str]) -> list[TimelineLane]:
+def _lanes(analysis: Analysis, clock: _TimeScale, names: dict[Spawn | None, str]) -> list[TimelineLane]:
     own = [each for each in analysis.generations if each.worker not in names]
     lanes: dict[Spawn | None, TimelineLane] = {None: TimelineLane(_root_name(own), _spent(own))}
     workers = [spawn for spawn in analysis.spawns if spawn in names]

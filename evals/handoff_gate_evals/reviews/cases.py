@@ -37,7 +37,7 @@ def case_of(analysis: Analysis) -> dict[str, Any]:
     inside = _inside_tools(analysis)
     if lack := next(chain(_lacks(analysis), _out_of_reach(analysis, inside)), None):
         raise NoCase(lack)
-    recorder = _Recorder(analysis, inside)
+    recorder = _RecordingBuilder(analysis, inside)
     if not recorder.has_repeat:
         raise NoCase("its duplicate also made a new write, so no fix could pass")
     recording = Recording(
@@ -186,7 +186,7 @@ def _talk(prompt: Any) -> list[tuple[str, str]]:
     return talk
 
 
-class _Recorder:
+class _RecordingBuilder:
     """Sorts a trace's model calls and tool calls under the launches that they belong to."""
 
     def __init__(self, analysis: Analysis, inside: dict[Node, ToolCall]) -> None:
