@@ -239,9 +239,10 @@ def is_in_sight(spawn: Spawn) -> bool:
 
 def is_outside_langchain(spawn: Spawn) -> bool:
     """Whether a graph's tool launched a worker whose model calls know nothing of that graph."""
-    if not (spawn.generations and spawn.call.span and graph_task(spawn.call.span.observation)):
-        return False
-    return not any(graph_task(each.observation) for each in spawn.generations)
+    for each in spawn.generations:
+        if graph_task(each.observation):
+            return False
+    return bool(spawn.generations and spawn.call.span and graph_task(spawn.call.span.observation))
 
 
 def brief(spawn: Spawn) -> str:

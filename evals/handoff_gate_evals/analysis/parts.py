@@ -69,17 +69,16 @@ class Generation(_Part):
     """A planner's turn spent on spawn attempts for work that had already succeeded."""
     is_summed: bool = False
     """Whether it is an agent's span, which stands for all of that agent's model calls."""
+    is_blind: bool = False
+    """Whether the trace leaves out what the model answered."""
 
     @classmethod
     def of(cls, node: Node) -> "Generation":
         seen = node.observation
         tokens = NO_TOKENS if is_cache_hit(seen.usage) else read_tokens(seen.usage)
-        return cls(node, seen, NO_TOKENS if tokens is None and seen.level == "ERROR" else tokens)
-
-    @property
-    def is_blind(self) -> bool:
-        """Whether the trace leaves out what the model answered."""
-        return self.observation.output is None and self.observation.level != "ERROR"
+        if seen.level == "ERROR":
+            return cls(node, seen, tokens or NO_TOKENS)
+        return cls(node, seen, tokens, is_blind=seen.output is None)
 
 
 class ToolCall(_Part):
@@ -111,6 +110,12 @@ class ToolCall(_Part):
     """Why this write and its `original` may not be one thing done twice."""
     gate_would_stop: bool = False
     """Whether a gate with its default options would have kept it from being sent."""
+    is_handoff: bool = False
+    """Whether it is named like a handoff."""
+
+    def __post_init__(self) -> None:
+        # tau's tool of this name passes the conversation to a person.
+        self.is_handoff = self.name.startswith(HANDOFF_PREFIX) and self.name != "transfer_to_human_agents"
 
     @property
     def repeats(self) -> "ToolCall | None":
@@ -137,11 +142,6 @@ class ToolCall(_Part):
         """Whether the tool gave no answer of its own."""
         seen = self.span.observation if self.span else None
         return bool(seen and seen.level == "ERROR" and seen.output is None)
-
-    @property
-    def is_handoff(self) -> bool:
-        # tau's tool of this name passes the conversation to a person.
-        return self.name.startswith(HANDOFF_PREFIX) and self.name != "transfer_to_human_agents"
 
     @property
     def is_question(self) -> bool:
@@ -193,12 +193,13 @@ class Spawn(_Part):
     """The tool, with the agent that its arguments pick: "task/researcher"."""
     goal: Any = None
     """The other arguments. `follow_up` is the planner's word to the gate, and no part of the job."""
-
+    is_peer: bool = False
     sees_goal: bool = False
     """False where the trace leaves out or masks the arguments. A handoff has none to show."""
 
     def __post_init__(self) -> None:
         self.worker, self.goal = self.call.name, (args := self.call.args)
+        self.is_peer = self.call.name == PEER_TOOL
         self.sees_goal = self.call.is_handoff or (args is not None and not is_masked(args))
         if isinstance(args, dict):
             self.worker, self.goal = split_worker(self.call.name, self.arguments)
@@ -236,10 +237,6 @@ class Spawn(_Part):
 
     def gate_says(self, key: str) -> str | None:
         return event_field(self.event, key) if self.event else None
-
-    @property
-    def is_peer(self) -> bool:
-        return self.call.name == PEER_TOOL
 
     @property
     def is_duplicate(self) -> bool:

@@ -233,16 +233,15 @@ def _did_nothing_new(spawn: Spawn, earlier: Spawn) -> bool:
 
 
 def find_wasted_turns(spawns: list[Spawn]) -> Iterator[Generation]:
-    """Yields the planner's model calls whose every spawn attempt asked for work that was already done."""
-    asked: dict[Generation, list[Spawn]] = defaultdict(list)
+    """The planner's model calls whose every spawn attempt asked for work that was already done."""
+    is_wasted: dict[Generation, bool] = {}
     for spawn in spawns:
-        if spawn.call.generation:
-            asked[spawn.call.generation].append(spawn)
-    for generation, attempts in asked.items():
-        # A cap refuses a call before it can leave evidence, and the turn has achieved nothing all the same.
-        done = [s.repeats or (s.may_repeat if s.reason == "worker_cap" else None) for s in attempts]
-        if all(job and job.call.generation is not generation for job in done):
-            yield generation
+        if asker := spawn.call.generation:
+            # A cap refuses a call before it can leave evidence, and the turn has achieved nothing even so.
+            job = spawn.repeats or (spawn.may_repeat if spawn.reason == "worker_cap" else None)
+            was_done = job is not None and job.call.generation is not asker
+            is_wasted[asker] = was_done and is_wasted.get(asker, True)
+    return (generation for generation, wasted in is_wasted.items() if wasted)
 
 
 def handed_down(spawns: list[Spawn]) -> list[Spawn]:
