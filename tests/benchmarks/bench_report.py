@@ -92,6 +92,16 @@ def many_arms(folder, count):
     return write_scorecard(folder / "arms.csv", "task,arm,success,tokens", rows)
 
 
+def sparse_arms(folder, count):
+    """Half the rows are the baseline's, and each other arm has 500 of its tasks."""
+    rng = random.Random(4)
+    rows = (
+        [n // 2, f"arm_{n // 1000}" if n % 2 else "single", rng.random() < 0.5, rng.randint(1, 9999)]
+        for n in range(count)
+    )
+    return write_scorecard(folder / "sparse.csv", "task,arm,success,tokens", rows)
+
+
 def many_errors(folder, count):
     """Each episode of one arm has an error of its own, and the tasks have long names that look alike."""
     rows = (
@@ -116,7 +126,7 @@ def measure(*command):
 
 def commands(folder):
     """Yields the shapes that miss a limit."""
-    for make in (scorecard, run_folder, small_gaps, many_repeats, many_arms, many_errors):
+    for make in (scorecard, run_folder, small_gaps, many_repeats, many_arms, sparse_arms, many_errors):
         (small, _), (seconds, megabytes) = (
             measure(COMMAND, "report", make(folder, count), "--json", "--html", folder / "report.html")
             for count in (SMALL, LARGE)

@@ -32,8 +32,8 @@ from tests.support.langfuse_rows import row, tool, turn
 from tests.support.other_formats import FORMATS
 
 SECONDS, MEGABYTES, GROWTH = 60, 1024, 12
-AIM, OF_THE_RELEASE = 1.2, 1.4
-"""CPU against the release. Since traces are played through the gate's rules, the aim is narrowly missed."""
+OF_THE_RELEASE = 1.2
+"""The most CPU and memory, as a multiple of the release's."""
 INTERLEAVED = 500
 GOALS = "Pay Alice", "Send Alice $20", "Make sure that Alice is paid"
 RELEASE = "6a80080"
@@ -154,9 +154,8 @@ def langfuse_budget(write, rows, size, release):
         "growth": (now.cpu / small.cpu, GROWTH),
     }
     if then and write is many_traces:  # The other kinds are only printed.
-        print(f"  the aim of {AIM}x the release's CPU is {'met' if now.cpu <= AIM * then.cpu else 'MISSED'}")
         limits["CPU against the release"] = now.cpu, OF_THE_RELEASE * then.cpu
-        limits["MB against the release"] = now.megabytes, AIM * then.megabytes
+        limits["MB against the release"] = now.megabytes, OF_THE_RELEASE * then.megabytes
     return [f"{name}: {value:.1f} > {limit:.1f}" for name, (value, limit) in limits.items() if value > limit]
 
 

@@ -21,6 +21,8 @@ from handoff_gate_evals.comparison.fix_effects import counts, decide_counts, fix
 from handoff_gate_evals.comparison.sources import Source
 from handoff_gate_evals.records.episode import FLOOR_ARM
 
+_MOST_LISTED_PER_EPISODE = 10
+
 
 @dataclass(frozen=True, kw_only=True)
 class Comparison:
@@ -30,6 +32,8 @@ class Comparison:
     """Nothing but the order of a scorecard's rows made it the baseline."""
     episodes: pd.DataFrame
     by_arm: dict[str, pd.DataFrame]
+    baseline_for: dict[str, pd.DataFrame]
+    """For each other arm, the episodes of the baseline that it is set against."""
     pairs: pd.DataFrame
     findings: pd.DataFrame
     arms: dict[str, Json]
@@ -57,12 +61,13 @@ def compare(source: Source, wanted_baseline: str | None) -> Comparison:
     by_arm = {arm: groups[arm] for arm in (*source.arms, *added, FLOOR_ARM) if arm in groups}
 
     tables, contrasts, findings = [], [], [episode_findings(episodes)]
-    for arm in source.arms:
-        if baseline and arm != baseline:
-            pairs, figures, missing = set_against(by_arm, arm, baseline)
-            tables.append(pairs)
-            contrasts.append(figures)
-            findings += [*_pair_findings(pairs), *missing]
+    baseline_for = _baseline_for_each(by_arm, source.arms, baseline) if baseline else {}
+    for arm, theirs in baseline_for.items():
+        assert baseline
+        pairs, figures, missing = set_against({arm: by_arm[arm], baseline: theirs}, arm, baseline)
+        tables.append(pairs)
+        contrasts.append(figures)
+        findings += [*_pair_findings(pairs), *missing, *_unlisted(by_arm[baseline], theirs, arm, baseline)]
     settle(contrasts)
     effects = _fix_effects(source, by_arm, contrasts)
     tested = {frozenset((each["arm"], each["baseline"])): each["winner"] for each in (*contrasts, *effects)}
@@ -75,6 +80,7 @@ def compare(source: Source, wanted_baseline: str | None) -> Comparison:
         baseline_is_guess=source.is_scorecard and not named,
         episodes=episodes,
         by_arm=by_arm,
+        baseline_for=baseline_for,
         pairs=pd.concat(tables or [pair_up(episodes[:0], episodes[:0])], ignore_index=True),
         findings=found.drop_duplicates(["kind", "arm", *PAIR], ignore_index=True),
         arms={arm: arm_summary(group) for arm, group in by_arm.items()},
@@ -82,6 +88,29 @@ def compare(source: Source, wanted_baseline: str | None) -> Comparison:
         fix_effects=effects,
         ablation=ablation(by_arm, source.arms, source.ablation_of, tested) if source.ablation_of else None,
     )
+
+
+def _baseline_for_each(
+    by_arm: dict[str, pd.DataFrame], arms: list[str], baseline: str
+) -> dict[str, pd.DataFrame]:
+    """The whole baseline, unless naming what each arm lacks of it would outgrow the data many times over."""
+    whole, others = by_arm[baseline], [arm for arm in arms if arm != baseline]
+    if len(others) * len(whole) <= _MOST_LISTED_PER_EPISODE * sum(map(len, by_arm.values())):
+        return dict.fromkeys(others, whole)
+    rows = {key: row for row, key in enumerate(_keys(whole))}
+    return {arm: whole.take(sorted(rows[key] for key in _keys(by_arm[arm]) if key in rows)) for arm in others}
+
+
+def _keys(episodes: pd.DataFrame) -> Iterator[tuple[str, int]]:
+    return zip(episodes["task"].tolist(), episodes["repeat"].tolist(), strict=True)
+
+
+def _unlisted(whole: pd.DataFrame, paired: pd.DataFrame, arm: str, baseline: str) -> Iterator[pd.DataFrame]:
+    """One finding for all the episodes of the baseline that an arm was not set against."""
+    if lacking := len(whole) - len(paired):
+        first = whole[: len(paired) + 1].drop(paired.index, errors="ignore")[:1]
+        message = f"no episode to pair with {lacking:,} of those of {baseline}, of which this is the first"
+        yield first[PAIR].assign(kind="missing_episode", arm=arm, message=message)
 
 
 def _fix_effects(source: Source, by_arm: dict[str, pd.DataFrame], contrasts: list[Json]) -> list[Json]:

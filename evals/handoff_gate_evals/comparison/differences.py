@@ -37,7 +37,8 @@ def matchups(run: Comparison, first: Comparison, changes: Json | None) -> list[M
     }
     for each in (*run.fix_effects, *run.contrasts):
         if (each["arm"], each["baseline"]) not in sides:
-            sides[each["baseline"], each["arm"]] = run.by_arm[each["baseline"]]
+            theirs = run.baseline_for if each["baseline"] == run.baseline else {}
+            sides[each["baseline"], each["arm"]] = theirs.get(each["arm"], run.by_arm[each["baseline"]])
     return [_between(names, episodes, run.by_arm[names[1]]) for names, episodes in sides.items()]
 
 

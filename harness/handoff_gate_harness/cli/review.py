@@ -24,7 +24,7 @@ from handoff_gate_harness.errors import InfrastructureError
 _WHEN = "2026-08-02, 2026-08-02T14:30Z, or an age such as 6h or 7d."
 
 
-@rare_garbage_collection(2_000_000)  # A review cuts its own cycles.
+@rare_garbage_collection(2_000_000)  # Otherwise it takes two fifths of the CPU on one huge trace.
 def review(
     sources: Annotated[
         list[Path] | None,

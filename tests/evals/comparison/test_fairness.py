@@ -2,7 +2,7 @@ import pytest
 
 from handoff_gate_evals import report
 from handoff_gate_evals.comparison.fairness import CHECKS
-from tests.support.episodes import planner, single, write_run
+from tests.support.episodes import planner, single, write_run, write_scorecard
 
 # Each side's changes, the check that they touch, and its reason. None: the data cannot tell.
 CASES = {
@@ -109,3 +109,14 @@ def test_a_planner_that_answers_a_task_itself_is_treated_fairly(tmp_path):
         planner("b", fixes=None, workers=0, tools_offered=[]),
     ]
     assert report(write_run(tmp_path, records)).summary["comparisons"][0]["fair_pairs"] == 2
+
+
+def test_what_many_small_arms_lack_of_a_large_baseline_is_counted_and_not_listed(tmp_path):
+    rows = [[task, arm, 1] for task in range(42) for arm in ("single", f"arm_{task // 2}")]
+    result = report(write_scorecard(tmp_path / "sparse.csv", "task,arm,success", rows))
+    missing = [each for each in result.summary["findings"] if each["kind"] == "missing_episode"]
+
+    assert [each["pairs"] for each in result.summary["comparisons"]] == [2] * 21
+    assert [(each["arm"], each["task"]) for each in missing[:2]] == [("arm_0", "2"), ("arm_1", "0")]
+    assert (len(missing), "with 40 of those of single" in missing[0]["message"]) == (21, True)
+    assert result.check("missing_verdict")[0].passed is False
