@@ -236,8 +236,8 @@ class _RecordingBuilder:
             text=messages.said(seen.output),
             calls=[self._call(call, *(request.sent_as or (call.name, call.args))) for call, request in asked],
             nodes=node_names(graph_task(seen) or ""),
-            input_tokens=tokens and (tokens.total - (tokens.output or 0)),
-            output_tokens=tokens and (tokens.output or 0),
+            input_tokens=tokens.total - (tokens.output or 0) if tokens else None,
+            output_tokens=(tokens.output or 0) if tokens else None,
         )
 
     def _call(self, call: ToolCall, name: str, args: Any) -> RecordedCall:
