@@ -8,11 +8,13 @@ from contextvars import ContextVar, copy_context
 from functools import partial
 from queue import SimpleQueue
 from threading import Semaphore, Thread
+from time import process_time
 from typing import Any, TypeVar
 
 T = TypeVar("T")
 CLEAN_UP_SECONDS = 5
 """How long a cancelled task may take to end. One that takes longer is left behind."""
+_MOMENT_SECONDS = 0.02
 _RUNNING_JOBS: ContextVar[set[Future[Any]] | None] = ContextVar("running_jobs", default=None)
 
 
@@ -95,6 +97,15 @@ def running_loop() -> asyncio.AbstractEventLoop | None:
         return asyncio.get_running_loop()
     except RuntimeError:
         return None
+
+
+async def until_idle() -> None:
+    """Returns once this process has had next to nothing to do for a moment."""
+    while True:
+        before = process_time()
+        await asyncio.sleep(_MOMENT_SECONDS)
+        if process_time() - before < _MOMENT_SECONDS / 5:
+            return
 
 
 async def abandon(tasks: Collection[asyncio.Task[Any]]) -> None:

@@ -1,5 +1,6 @@
 """Sets a run up, cheapest check first, and takes it down whatever happens."""
 
+import asyncio
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import AsyncExitStack, ExitStack
@@ -22,7 +23,7 @@ from handoff_gate_harness.episodes.mcp_tools import check_mcp_servers
 from handoff_gate_harness.episodes.player import Player, judge_spec, user_spec
 from handoff_gate_harness.episodes.served import open_served
 from handoff_gate_harness.errors import InfrastructureError, RunStopped
-from handoff_gate_harness.event_loop import finish
+from handoff_gate_harness.event_loop import finish, until_idle
 from handoff_gate_harness.models.meter import Meter
 from handoff_gate_harness.models.prices import LIBRARY, Tariff
 from handoff_gate_harness.recording.uplink import Uplink
@@ -223,11 +224,21 @@ async def _play(
         resources.callback(_conclude, runner, player, store, options)
         count, planned = plan.count(suite, tasks), plan.episodes(tasks) if plan.episodes else None
         bar.begin(count, Forecast(store, planned, count), runner.spent)
+        resources.callback(asyncio.create_task(_load_report_code()).cancel)
         await plan.drive(runner, tasks)
         if runner.held_back:
             raise RunStopped(why_held_back(runner.held_back))
         if runner.faults:
             raise RunStopped(f"{runner.faults} of the episodes could not run. {runner.last_fault}")
+
+
+async def _load_report_code() -> None:
+    """The report's libraries take half a second to load, and a run mostly waits for a model or a server.
+
+    A thread would not do: Python can fail an import that races with a tool's import of the same library.
+    """
+    await until_idle()
+    import_module("handoff_gate_evals.comparison.html")
 
 
 def _require_playable(plan: Plan) -> None:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from handoff_gate_cohorts.ablation import ablated
@@ -74,7 +73,6 @@ def comparison_plan(
         # The report says so too. This is for someone who can still save the money.
         if not cohort.model.scripted and (warning := too_few_tasks(len(tasks), len(cohort.arms) - 1)):
             runner.progress.note(f"note: {warning}")
-        import_module("handoff_gate_evals.comparison.html")  # for later, while the suite's servers start
         episodes = partial(comparison_episodes, agents, tasks, cohort.repeats)
         if any(map(runner.suite.judge_sees_shared_world, tasks)):
             # Every floor is played before any arm has written, since later episodes are checked against it.
