@@ -2,7 +2,7 @@ from .api import compare as compare
 from .api import run as run
 from .errors import InfrastructureError as InfrastructureError
 from .routing.api import route as route
-from .runs.execution import Run as Run
+from .runs.result import Run as Run
 from .suites.cases import Case as Case
 from .suites.playback.writing import write_cases as write_cases
 from .suites.protocol import Environment as Environment

@@ -13,9 +13,10 @@ from handoff_gate_evals.errors import InputError
 from handoff_gate_evals.records.episode import FLOOR_ARM
 from handoff_gate_evals.records.run_folder import MANIFEST, iter_records, read_manifest
 from handoff_gate_harness.recording.uploads import langfuse_server, only_asked_uploads
-from handoff_gate_harness.runs.execution import Run, execute
+from handoff_gate_harness.runs.execution import execute
 from handoff_gate_harness.runs.options import RunOptions
 from handoff_gate_harness.runs.plans import Plan, comparison_plan
+from handoff_gate_harness.runs.result import Run
 from handoff_gate_harness.suites.case_files import DATASET, names_cases
 from handoff_gate_harness.suites.loading import load_suite
 from handoff_gate_harness.suites.protocol import Suite

@@ -1,7 +1,7 @@
 """Makes each peer's cards from Stage 1, once: a card that is in the run folder is never made again."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import zip_longest
 from pathlib import Path
@@ -26,9 +26,9 @@ from handoff_gate_graphs.scripted import ScriptedModel
 from handoff_gate_harness.delegation.members import call_plugin
 from handoff_gate_harness.delegation.simulation import scripted_judge
 from handoff_gate_harness.errors import EpisodeStopped, RunStopped
-from handoff_gate_harness.models.meter import Tally
-from handoff_gate_harness.models.prices import Tariff, dollars, given_price
+from handoff_gate_harness.models.prices import Tariff
 from handoff_gate_harness.runs.runner import Runner
+from handoff_gate_harness.runs.spending import Amount
 from handoff_gate_harness.suites.protocol import Task
 
 JUDGED_EPISODES, EPISODE_CHARS, MESSAGE_CHARS = 12, 4000, 400
@@ -107,11 +107,9 @@ class CardMaker:
             reply = await model.ainvoke([SystemMessage(JUDGE_PROMPT), HumanMessage(dossier)])
         except EpisodeStopped as stop:
             raise RunStopped(f"The judge {judge.name} could not write a card. {stop}") from None
-        tariff = Tariff(judge.name, given_price(runner.cohort.prices, judge.name), judge.base_url)
-        use, used = tariff.use(reply), Tally()
-        used.add(use.input + use.output if use else 0, dollars(use, tariff.given) if use else None)
-        runner.spend(used.known_tokens, used.known_cost)
-        return plain(reply.text).strip(), JudgeCall(tokens=used.tokens, cost=used.cost)
+        bill = replace(Tariff.of(judge.name, runner.cohort.prices), address=judge.base_url).bill(reply)
+        runner.budget.spend(Amount(bill.tokens, bill.cost or 0))
+        return plain(reply.text).strip(), JudgeCall(tokens=bill.tokens or None, cost=bill.cost)
 
     def _evidence(self, peer: Profile) -> CardEvidence:
         records = self.study.profiling(peer.name, self._records)

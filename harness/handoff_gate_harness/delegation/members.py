@@ -25,7 +25,7 @@ from handoff_gate_graphs.single import Graph, single_agent
 from handoff_gate_harness.delegation.simulation import ScriptedPeer
 from handoff_gate_harness.episodes.agents import Agent, Kit
 from handoff_gate_harness.user_code.fingerprints import fingerprint
-from handoff_gate_harness.user_code.loading import load_object
+from handoff_gate_harness.user_code.loading import blamed_on, load_object
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -110,12 +110,9 @@ def policy_fingerprints(condition: Condition, folder: Path | None) -> dict[str, 
 
 async def call_plugin(reference: str, folder: Path | None, argument: object) -> Any:
     """Calls a user's function, sync or async. Its bug must stop the run, not count as an agent's failure."""
-    function = load_object(reference, folder)
-    try:
-        result = function(argument)
+    with blamed_on(reference):
+        result = load_object(reference, folder)(argument)
         return await result if inspect.isawaitable(result) else result
-    except Exception as error:
-        raise InputError(f"{reference} raised {type(error).__name__}: {error}; mend it.") from error
 
 
 def _model_name(peer: PeerSpec) -> str:

@@ -13,9 +13,9 @@ from handoff_gate_evals.records.episode import FLOOR_ARM
 from handoff_gate_harness.delegation.cards import CardMaker
 from handoff_gate_harness.delegation.design import Design, design
 from handoff_gate_harness.delegation.members import Member, policy_fingerprints
-from handoff_gate_harness.episodes.agents import Agent, ArmAgent, DoNothing, Episode
+from handoff_gate_harness.episodes.agents import Agent, Episode
 from handoff_gate_harness.errors import RunStopped
-from handoff_gate_harness.runs.plans import Plan
+from handoff_gate_harness.runs.plans import Plan, agents_of, taking_turns
 from handoff_gate_harness.runs.runner import Runner
 from handoff_gate_harness.suites.protocol import Suite, Task
 from handoff_gate_harness.suites.selection import digest
@@ -30,11 +30,13 @@ def plan(cohort: Cohort, arms: Sequence[str] | None = None, limit: int | None = 
     `limit` cuts Stage 2 short. Stage 1 is played whole, since the cards rest on it.
     """
     chosen = design(cohort, arms)
-    spec, plain = chosen.spec, _plain_arms(chosen.cohort)
+    spec, plain = chosen.spec, agents_of(cohort, chosen.cohort.arms)
     for agent in plain.values():
         agent.check()
     names = [*plain, *spec.conditions]
     has_judges = any(condition.cards == "judges" for condition in spec.chosen_conditions.values())
+    digests = {name: agent.fingerprints() for name, agent in plain.items()}
+    digests |= {name: policy_fingerprints(c, cohort.folder) for name, c in spec.chosen_conditions.items()}
     return Plan(
         arms=[*names, FLOOR_ARM],
         models=[
@@ -51,8 +53,7 @@ def plan(cohort: Cohort, arms: Sequence[str] | None = None, limit: int | None = 
             "earlier_stage_1": chosen.earlier
             and digest(chosen.earlier.model_dump(include={"stage_1", "pool"})),
         },
-        fingerprints={name: agent.fingerprints() for name, agent in plain.items()}
-        | {name: policy_fingerprints(each, cohort.folder) for name, each in spec.chosen_conditions.items()},
+        fingerprints=lambda arm: digests.get(arm, {}),
         count=partial(_count, chosen, limit),
         compared_tasks=lambda suite, tasks: len(chosen.study(suite, tasks).stage_2[:limit]),
         may_change=["repeats"],
@@ -90,8 +91,8 @@ async def _profile(design: Design, runner: Runner, study: Study, tasks: Sequence
 
 
 def _stage_2(design: Design, study: Study, tasks: Sequence[Task], cards: Cards) -> Iterator[Episode]:
-    """Task by task, so that a partial run has pairs. The arms take turns to go first, for prompt caches."""
     spec, member = design.spec, partial(_member, design, study, 2)
+    plain = agents_of(design.cohort, design.cohort.arms)
     for repeat in range(design.cohort.repeats):
         # Each orchestrator has an episode number of its own, so that reports pair it with itself.
         turns: list[tuple[str, int, Agent]] = [
@@ -103,13 +104,9 @@ def _stage_2(design: Design, study: Study, tasks: Sequence[Task], cards: Cards) 
             for place, agent in enumerate(spec.orchestrators)
             for name, condition in spec.chosen_conditions.items()
         ]
-        turns += [(name, repeat, agent) for name, agent in _plain_arms(design.cohort).items()]
+        turns += [(name, repeat, agent) for name, agent in plain.items()]
         turns += [(f"{SOLO}.{name}", repeat, member(name, repeat)) for name in spec.peers if spec.solo]
-        for place, task in enumerate(tasks):
-            if repeat == 0:
-                yield Episode(task, FLOOR_ARM, 0, DoNothing())
-            first = (place + repeat) % len(turns)
-            yield from (Episode(task, *turn) for turn in turns[first:] + turns[:first])
+        yield from taking_turns(tasks, repeat, turns)
 
 
 def _count(design: Design, limit: int | None, suite: Suite, tasks: list[Task]) -> int:
@@ -136,10 +133,6 @@ def _member(
         cards=cards or {},
         folder=design.cohort.folder,
     )
-
-
-def _plain_arms(cohort: Cohort) -> dict[str, ArmAgent]:
-    return {name: ArmAgent(arm, cohort.model, cohort.folder) for name, arm in cohort.arms.items()}
 
 
 def _store(runner: Runner, study: Study) -> None:

@@ -3,7 +3,7 @@
 import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import AsyncExitStack, contextmanager
+from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -31,10 +31,8 @@ from handoff_gate_harness.episodes.offered_tools import launches_worker, note_to
 from handoff_gate_harness.episodes.own_prompts import OWN_PROMPTS, own_prompts
 from handoff_gate_harness.episodes.served import open_served
 from handoff_gate_harness.episodes.served_setup import models_and_prompts
-from handoff_gate_harness.errors import InfrastructureError
 from handoff_gate_harness.models.meter import Meter
 from handoff_gate_harness.models.prices import Tariff
-from handoff_gate_harness.secrets import Secrets
 from handoff_gate_harness.suites.playback.stand_ins import REMOTE_GRAPH
 from handoff_gate_harness.suites.protocol import Environment, Suite, Task
 from handoff_gate_harness.user_code.app_settings import (
@@ -45,7 +43,7 @@ from handoff_gate_harness.user_code.app_settings import (
     words_in,
 )
 from handoff_gate_harness.user_code.fingerprints import dependencies, fingerprint
-from handoff_gate_harness.user_code.loading import load_object
+from handoff_gate_harness.user_code.loading import blamed_on, load_object
 
 _PLAIN_ARM = Arm(graph="single")
 
@@ -70,8 +68,6 @@ class Kit:
     """What is entered here stays open until the episode has been judged."""
     tariff_of: Callable[[str], Tariff]
     """The prices of a model that is known only by name, as a served graph's is."""
-    answers_pauses: bool = False
-    """Whether the cohort has an `on_interrupt`."""
     held_tools: dict[str, BaseTool] = field(default_factory=dict)
     """The tools that were found in a user's graph once it was built."""
     fixed_tools: FixedTools | None = None
@@ -138,6 +134,11 @@ class Episode:
     """What the judge said of doing nothing before any arm had played the task."""
     ticket: str | None = None
     """Set where its writes would be real a second time. A cluster plays it at most once for each ticket."""
+
+    @property
+    def key(self) -> tuple[str, str, int]:
+        """The arm, task and repeat, which name its files."""
+        return self.arm, self.task.id, self.repeat
 
 
 class DoNothing(Agent):
@@ -221,7 +222,7 @@ class ArmAgent(Agent):
             return self.build(kit)
         if self.arm.is_served:
             return await open_served(self.arm.graph, kit.meter, kit.tariff_of, kit.resources)
-        with _as_input_error(self.arm.graph):
+        with blamed_on(self.arm.graph):
             if self._brings_own_model():
                 config = run_config(self.arm, kit.environment.graph_config)
                 graph = await own_graph(self._app, config, kit.resources)
@@ -311,7 +312,7 @@ class ArmAgent(Agent):
         """Made afresh for each episode, so that what it remembers stays in that episode."""
         for reference in self.arm.middleware or ():
             factory = load_object(reference, self.folder)
-            with _as_input_error(reference):
+            with blamed_on(reference):
                 made = factory(model=model) if "model" in inspect.signature(factory).parameters else factory()
             for each in made if isinstance(made, list | tuple) else [made]:
                 if not isinstance(each, AgentMiddleware):
@@ -332,14 +333,3 @@ class ArmAgent(Agent):
         if self.arm.worker_model and "worker_model" not in taken:
             raise InputError(f"{self.arm.graph} takes no worker_model; add that parameter.")
         return lambda: factory(model, tools, **taken)
-
-
-@contextmanager
-def _as_input_error(reference: str) -> Iterator[None]:
-    """Code that cannot even build its graph would spoil every episode, so it stops the run."""
-    try:
-        yield
-    except (InputError, InfrastructureError):
-        raise
-    except Exception as error:
-        raise InputError(f"{reference} raised {Secrets().describe(error)}; mend it.") from error

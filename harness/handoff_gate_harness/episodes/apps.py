@@ -31,7 +31,7 @@ APP_FILE = "langgraph.json"
 _MAX_CHARS = 1_000_000
 _USUAL_INPUTS = ("input", "question", "query", "task", "prompt", "topic")
 _USUAL_OUTPUTS = ("final_answer", "answer", "final_report", "output", "response", "result", "generation")
-_RUN_CONFIG = ("recursion_limit", "max_concurrency", "metadata", "tags")
+RUN_CONFIG = ("recursion_limit", "max_concurrency", "metadata", "tags")
 
 
 def graph_reference(graph: str, folder: Path | None) -> str:
@@ -97,7 +97,7 @@ def run_config(arm: Arm, of_task: Mapping[str, Any]) -> Any:
     """An arm's `config` and a task's as LangGraph takes them. Keys that it lacks are `configurable`."""
     config: dict[str, Any] = {"configurable": {}}
     for values in map(dict, deepcopy([arm.config or {}, dict(of_task)])):
-        config |= {key: values.pop(key) for key in _RUN_CONFIG if key in values}
+        config |= {key: values.pop(key) for key in RUN_CONFIG if key in values}
         config["configurable"] |= values.pop("configurable", {}) | values
     return config
 
@@ -174,13 +174,8 @@ class Ports:
             said = _text(convert_to_messages(state["messages"]))
             return said or next((_text(state[key]) for key in _USUAL_OUTPUTS if state.get(key)), "")
         outputs = state if self._outputs is None else self._outputs
-        return _text(
-            state.get(
-                self._chosen(
-                    "output_key", [k for k in outputs if k not in (*given, *self._known)], _USUAL_OUTPUTS
-                )
-            )
-        )
+        new = [key for key in outputs if key not in (*given, *self._known)]
+        return _text(state.get(self._chosen("output_key", new, _USUAL_OUTPUTS)))
 
     def _chosen(self, option: str, keys: Sequence[str], usual: Sequence[str]) -> str:
         if named := getattr(self._arm, option):

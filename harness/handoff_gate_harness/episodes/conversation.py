@@ -19,8 +19,9 @@ from handoff_gate_harness.clock import TimeIsUp
 from handoff_gate_harness.episodes.agents import Agent, DoNothing, Kit
 from handoff_gate_harness.episodes.apps import Ports, compiled
 from handoff_gate_harness.episodes.fixed_tools import FixedTools
+from handoff_gate_harness.episodes.hooks import Hooks
 from handoff_gate_harness.episodes.memory import Memory
-from handoff_gate_harness.episodes.pauses import TURN_IS_OVER, Answer, input_to_go_on, rejected_in
+from handoff_gate_harness.episodes.pauses import TURN_IS_OVER, input_to_go_on, rejected_in
 from handoff_gate_harness.episodes.served import ServedGraph, server_fault
 from handoff_gate_harness.episodes.sync_apps import invoke_in_thread, is_sync_only
 from handoff_gate_harness.errors import EpisodeStopped, InfrastructureError
@@ -45,7 +46,7 @@ class Conversation:
         recorder: Recorder,
         secrets: Secrets,
         handlers: Sequence[object],
-        answer_pause: Answer,
+        hooks: Hooks,
     ) -> None:
         """`handlers` are further callbacks for the graph."""
         self.answer: str | None = None
@@ -54,7 +55,8 @@ class Conversation:
         """What the graph returned from its last whole turn."""
         self._note_resume = recorder.note_resume
         self._agent, self._kit, self._root, self._secrets = agent, kit, recorder.root, secrets
-        self._handlers, self._answer_pause = [recorder.handler, *handlers], answer_pause
+        self._handlers, self._hooks = [recorder.handler, *handlers], hooks
+        self._case = kit.suite.case_of(kit.task)
         self._thread_id = str(UUID(recorder.trace.id))
         self._memory = Memory()
         self._turns = self._runs = 0
@@ -75,7 +77,7 @@ class Conversation:
                     message = fixed.with_news(message, environment.tools)
                 with clock.paused():
                     graph, built_with = await self._agent.open(replace(self._kit, fixed_tools=fixed)), tools
-                if self._agent.is_users_code or self._kit.answers_pauses:
+                if self._agent.is_users_code or self._hooks.answers_pauses:
                     graph = self._memory.fit(graph)
             history = await self._turn(graph, [*history, HumanMessage(message)])
             self._turns += 1
@@ -130,7 +132,7 @@ class Conversation:
 
     async def _ask_the_human(self, interrupt: Interrupt) -> Any:
         with self._kit.meter.clock.paused():
-            return await self._answer_pause(interrupt)
+            return await self._hooks.answer(interrupt, self._case)
 
     def _config(self, graph: Graph, ports: Ports) -> Any:
         config = ports.config(self._kit.environment.graph_config)

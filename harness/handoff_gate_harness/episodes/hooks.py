@@ -2,7 +2,7 @@
 
 import asyncio
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import (
     AbstractAsyncContextManager,
     AbstractContextManager,
@@ -15,18 +15,15 @@ from typing import Any
 
 from handoff_gate_cohorts.cohort import Cohort
 from handoff_gate_evals.errors import InputError
-from handoff_gate_harness.errors import InfrastructureError
-from handoff_gate_harness.models.blame import is_outage
-from handoff_gate_harness.secrets import Secrets
 from handoff_gate_harness.user_code.fingerprints import fingerprint
-from handoff_gate_harness.user_code.loading import load_object
+from handoff_gate_harness.user_code.loading import blamed_on, load_object
 
 
 class Hooks:
     """Raises `InputError` at once for a function that cannot be loaded or called."""
 
     def __init__(self, cohort: Cohort) -> None:
-        self._cohort = cohort
+        self._cohort, self.answers_pauses = cohort, bool(cohort.on_interrupt)
         self._reset = self._loaded(cohort.reset, 0, "reset takes nothing, or the case")
         self._on_interrupt = self._loaded(
             cohort.interrupt_function, 1, "on_interrupt takes the interrupt, and may take the case"
@@ -48,7 +45,7 @@ class Hooks:
             reset = contextmanager(reset)
         elif inspect.isasyncgenfunction(reset):
             reset = asynccontextmanager(reset)
-        with _blamed_on(self._cohort.reset):
+        with blamed_on(self._cohort.reset):
             result = await _call(reset, case)
             if isinstance(result, AbstractAsyncContextManager):
                 await resources.enter_async_context(result)
@@ -60,7 +57,7 @@ class Hooks:
         """What `on_interrupt` says to a pause. None leaves the graph waiting."""
         if self._on_interrupt is None:
             return {"approve": True, "reject": False}.get(self._cohort.on_interrupt or "")
-        with _blamed_on(self._cohort.on_interrupt):
+        with blamed_on(self._cohort.on_interrupt):
             return await _call(self._on_interrupt, case, interrupt)
 
     def _loaded(self, reference: str | None, others: int, usage: str) -> Callable[..., Any] | None:
@@ -87,17 +84,3 @@ async def _call(function: Callable[..., Any], case: object, *others: object) -> 
     # A plain function gets a thread, as a plain tool or judge does.
     result = await asyncio.to_thread(function, *others, **_case_for(function, case, len(others)))
     return await result if inspect.isawaitable(result) else result
-
-
-@contextmanager
-def _blamed_on(reference: str | None) -> Iterator[None]:
-    """A hook's failure says nothing about the agent, and unless it is an outage it would recur."""
-    try:
-        yield
-    except (InputError, InfrastructureError):
-        raise
-    except (Exception, SystemExit) as error:
-        failure = f"{reference} raised {Secrets().describe(error)}"
-        raise (
-            InfrastructureError(failure) if is_outage(error) else InputError(f"{failure}; mend it.")
-        ) from error

@@ -95,19 +95,17 @@ async def _ask(
 
 def _note_verdict(record: EpisodeRecord, verdict: Verdict) -> None:
     """A user's judge can give anything, and a record that cannot be read back would block the folder."""
-    failed = [verdict.failed_tests] if isinstance(verdict.failed_tests, str) else verdict.failed_tests
     names = ("success", "pass_percentage", "num_tests", "claimed_success", "scores")
     fields = {name: getattr(verdict, name) for name in names}
-    fields["failed_tests"] = [encodable(str(test)) for test in failed]
+    fields["failed_tests"] = [encodable(str(test)) for test in verdict.failed_tests]
     try:
         checked = EpisodeRecord(task=record.task, arm=record.arm, **fields)
     except ValidationError as error:
         [problem, *_] = error.errors()
         raise InputError(f"A Verdict's {problem['loc'][0]}: {problem['msg']}; mend the judge.") from None
     try:
-        record.judge_details = orjson.loads(
-            orjson.dumps(dict(verdict.details), default=str, option=_STORABLE)
-        )
+        details = orjson.dumps(dict(verdict.details), default=str, option=_STORABLE)
+        record.judge_details = orjson.loads(details)
     except TypeError:  # A model can put half an emoji or an endless number in a tool's arguments.
         record.judge_details = {"repr": ascii(verdict.details)}
     vars(record).update({name: getattr(checked, name) for name in fields})

@@ -21,7 +21,7 @@ from handoff_gate_evals.records.episode import INFRASTRUCTURE_ERROR, EpisodeReco
 from handoff_gate_evals.traces.model import Trace
 from handoff_gate_evals.traces.stored import dump_trace
 from handoff_gate_graphs.scripted import ScriptedModel
-from handoff_gate_harness.episodes.agents import Agent, DoNothing, Episode, Kit, ModelSource
+from handoff_gate_harness.episodes.agents import Agent, DoNothing, Episode, Kit
 from handoff_gate_harness.episodes.apps import Ports
 from handoff_gate_harness.episodes.clean_world import idle_verdicts, require_clean
 from handoff_gate_harness.episodes.conversation import Conversation
@@ -41,10 +41,10 @@ from handoff_gate_harness.models.calls import Step
 from handoff_gate_harness.models.meter import Meter, token_use
 from handoff_gate_harness.models.metered import MeteredModel, full_name
 from handoff_gate_harness.models.own import IN_EPISODE, metering_own_models
-from handoff_gate_harness.models.prices import Tariff, given_price
+from handoff_gate_harness.models.prices import Tariff
 from handoff_gate_harness.models.providers import open_model
 from handoff_gate_harness.models.replies import model_identity
-from handoff_gate_harness.models.streams import with_whole_streams
+from handoff_gate_harness.models.sending import with_whole_streams
 from handoff_gate_harness.recording.recording import Recorder
 from handoff_gate_harness.secrets import HIDDEN, Secrets, first_cause
 from handoff_gate_harness.suites.cases import CaseSuite
@@ -127,7 +127,7 @@ class Player:
             retry=self._retry_for_judge(task) if meter.role == "judge" else self.cohort.retry,
             secrets=self.secrets,
             identity=spec.model_dump_json() if isinstance(spec, ModelSpec) else model_identity(spec),
-            tariff=Tariff.of(inner, name, price or given_price(self.cohort.prices, name)),
+            tariff=Tariff.of(name, {name: price} if price else self.cohort.prices, inner),
             **model_fields,
         )
 
@@ -166,7 +166,7 @@ class Player:
                     if self.suite.needs_user and acts:
                         environment.user_model = model(user_meter, user_spec(self.cohort))
                     given = partial(model, meter, in_users_graph=agent.is_users_code)
-                    kit = self._kit(task, environment, tools, given, meter, resources)
+                    kit = Kit(self.suite, task, environment, tools, given, meter, resources, self._tariff_of)
                     with metering_own_models(model, meter) if acts else nullcontext():
                         state = await self._act(agent, kit, record, recorder, on_write)
                     bad_input = await self._judge(
@@ -206,8 +206,8 @@ class Player:
         meter.stop(InputError("A graph calls a model while it is being built, which a dry run forbids."))
         model = partial(self.model, task)
         async with self.suite.open(task) as environment, AsyncExitStack() as resources:
+            kit = Kit(self.suite, task, environment, [], partial(model, meter), meter, resources, Tariff)
             with metering_own_models(model, meter):
-                kit = self._kit(task, environment, [], partial(model, meter), meter, resources)
                 graph = await agent.open(kit)
             Ports(graph, agent.arm, environment.graph_input).input([HumanMessage("")], with_fields=True)
 
@@ -227,22 +227,8 @@ class Player:
                 record.idle_verdicts = now if is_floor else None
             yield
 
-    def _kit(
-        self,
-        task: Task,
-        environment: Environment,
-        tools: Sequence[BaseTool],
-        model: ModelSource,
-        meter: Meter,
-        resources: AsyncExitStack,
-    ) -> Kit:
-        answers_pauses = bool(self.cohort.on_interrupt)
-        return Kit(
-            self.suite, task, environment, tools, model, meter, resources, self._served_tariff, answers_pauses
-        )
-
-    def _served_tariff(self, name: str) -> Tariff:
-        self.served_tariffs.add(tariff := Tariff(name, given_price(self.cohort.prices, name)))
+    def _tariff_of(self, name: str) -> Tariff:
+        self.served_tariffs.add(tariff := Tariff.of(name, self.cohort.prices))
         return tariff
 
     async def _act(
@@ -262,9 +248,8 @@ class Player:
 
         spawn_tools, watcher = cache(partial(agent.spawn_tools, kit)), CallWatcher(on_call)
         judge_reads_calls = "tool_calls" in kit.environment.judge_needs()
-        answer_pause = partial(self.hooks.answer, case=self.suite.case_of(kit.task))
         handlers = [watcher] if on_write or judge_reads_calls else []
-        conversation = Conversation(agent, kit, recorder, self.secrets, handlers, answer_pause)
+        conversation = Conversation(agent, kit, recorder, self.secrets, handlers, self.hooks)
         is_world_reused = self.cohort.reset or self.suite.judge_sees_shared_world(kit.task)
         kit.meter.clock.restart()
         try:
@@ -303,7 +288,7 @@ class Player:
 
     def tariff(self, spec: ModelSpec) -> Tariff:
         model = None if spec.scripted else self.hosted_model(spec)
-        return Tariff.of(model, spec.name, given_price(self.cohort.prices, spec.name))
+        return Tariff.of(spec.name, self.cohort.prices, model)
 
     async def judge_again(
         self, episode: Episode, record: EpisodeRecord, trace: Trace, steps: Sequence[Step]

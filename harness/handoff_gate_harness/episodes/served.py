@@ -25,7 +25,7 @@ from handoff_gate_evals.errors import InputError
 from handoff_gate_evals.records.episode import AGENT_ERROR
 from handoff_gate_harness.errors import EpisodeStopped, InfrastructureError
 from handoff_gate_harness.models.meter import Meter
-from handoff_gate_harness.models.prices import Tariff, dollars
+from handoff_gate_harness.models.prices import Bill, Tariff
 from handoff_gate_harness.secrets import Secrets
 
 _CONTROL_FLOW = ("GraphInterrupt", "NodeInterrupt", "ParentCommand")
@@ -151,7 +151,8 @@ class _Events(ExitStack):
         self._handlers, self._meter, self._tariff_of = handlers, meter, tariff_of
         self._under_way: dict[str, tuple[str, dict[str, Any]]] = {}
         self._model_calls: dict[str, ExitStack] = {}
-        self._model_error: Mapping[str, Any] | None = None
+        self._model_error: str | None = None
+        """The class of the latest error of a model call."""
         self._root: str | None = None
         self.callback(self._end_the_rest)
 
@@ -178,11 +179,7 @@ class _Events(ExitStack):
         """What it means that the run ended with this error. The server gives only a class and a message."""
         name = str(error.get("error"))
         description = Secrets().scrub(f"{name}: {error.get('message')}")
-        if (
-            self._model_error
-            and self._model_error.get("error") == name
-            and not _GRAPHS_OWN_FAULT.search(name)
-        ):
+        if name == self._model_error and not _GRAPHS_OWN_FAULT.search(name):
             return InfrastructureError(f"The served graph's model failed: {description}")
         return EpisodeStopped(AGENT_ERROR, description)
 
@@ -210,12 +207,10 @@ class _Events(ExitStack):
         output = event["data"].get("output")
         if kind == "chat_model":
             reply = AIMessage(**{**output, "type": "ai"})
-            self._tell("on_llm_end", LLMResult(generations=[[ChatGeneration(message=reply)]]), **ids)
+            self._tell("on_llm_end", _result(reply), **ids)
             tariff = self._tariff_of(_model_name(event))
-            use = tariff.use(reply)
-            cost = dollars(use, tariff.given) if use else None
-            self._meter.add_usage(use, cost)
-            self._meter.require_countable(tariff.model, use, cost)
+            self._meter.add_usage(bill := tariff.bill(reply))
+            self._meter.require_countable(tariff.model, bill)
         elif kind == "tool":
             is_message = isinstance(output, dict) and output.get("type") == "tool"
             self._tell("on_tool_end", ToolMessage(**output) if is_message else output, **ids)
@@ -225,7 +220,7 @@ class _Events(ExitStack):
     def _fail(self, kind: str, error: Any, ids: dict[str, Any]) -> None:
         error = error if isinstance(error, Mapping) else {"message": error}
         if kind == "chat_model":
-            self._model_error = error
+            self._model_error = error.get("error")
         exception = GraphBubbleUp if error.get("error") in _CONTROL_FLOW else RuntimeError
         self._tell(
             f"on_{'llm' if kind == 'chat_model' else kind}_error", exception(error.get("message")), **ids
@@ -234,16 +229,18 @@ class _Events(ExitStack):
     def _end_the_rest(self) -> None:
         for kind, ids in reversed(self._under_way.values()):
             if kind == "chat_model":  # It was sent, so it has cost something that nobody will tell us.
-                self._tell(
-                    "on_llm_end", LLMResult(generations=[[ChatGeneration(message=AIMessage(""))]]), **ids
-                )
-                self._meter.add_usage(None, None)
+                self._tell("on_llm_end", _result(AIMessage("")), **ids)
+                self._meter.add_usage(Bill())
             else:
                 self._fail(kind, "It was cut off.", ids)
 
     def _tell(self, callback: str, *args: Any, **kwargs: Any) -> None:
         for handler in self._handlers:
             getattr(handler, callback)(*args, **kwargs)
+
+
+def _result(reply: AIMessage) -> LLMResult:
+    return LLMResult(generations=[[ChatGeneration(message=reply)]])
 
 
 def _model_name(event: Mapping[str, Any]) -> str:

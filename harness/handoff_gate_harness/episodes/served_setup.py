@@ -1,11 +1,10 @@
 """The models and system prompts that a served graph used. Its code cannot be read, so these stand for it."""
 
-import json
 import re
 
 from handoff_gate_evals.traces.model import Trace
 from handoff_gate_harness.suites.protocol import Environment
-from handoff_gate_harness.user_code.fingerprints import digest
+from handoff_gate_harness.user_code.fingerprints import digest, stable_json
 
 
 def models_and_prompts(trace: Trace, environment: Environment) -> dict[str, str]:
@@ -15,7 +14,7 @@ def models_and_prompts(trace: Trace, environment: Environment) -> dict[str, str]
     """
     by_id = {each.id: each for each in trace.observations}
     fields = {key: value for key, value in environment.graph_input.items() if key != "messages"}
-    case = digest([json.dumps([fields, dict(environment.graph_config)], sort_keys=True, default=str)])
+    case = digest([stable_json([fields, dict(environment.graph_config)])])
     found: dict[str, set[str]] = {}
     for call in (each for each in trace.observations if each.type == "GENERATION"):
         steps: list[str] = []

@@ -13,7 +13,7 @@ from langgraph.prebuilt import ToolNode
 
 from handoff_gate_graphs.single import Graph
 from handoff_gate_harness.late_calls import refusing_late_calls
-from handoff_gate_harness.user_code.references import bound_values, parts_of_graph
+from handoff_gate_harness.user_code.references import bound_values, parts_of_graph, reachable
 
 _MISSING_HOOKS = (AgentMiddleware.awrap_model_call, AgentMiddleware.awrap_tool_call)
 """What middleware inherits if it has only the sync form of a hook. They raise when they are called."""
@@ -30,13 +30,8 @@ def is_sync_only(graph: Graph) -> bool:
 
     Trying it is no way to find out, since the graph may have paid somebody by the time that it raises.
     """
-    waiting: list[Any] = [graph]
-    seen: dict[int, Any] = {}
-    while waiting:
-        if id(value := waiting.pop()) not in seen:
-            seen[id(value)] = value
-            waiting += _reached_by_ainvoke(value)
-    return any(isinstance(each, MethodType) and each.__func__ in _MISSING_HOOKS for each in seen.values())
+    reached = reachable([graph], _reached_by_ainvoke)
+    return any(isinstance(each, MethodType) and each.__func__ in _MISSING_HOOKS for each in reached)
 
 
 def _reached_by_ainvoke(value: object) -> Iterable[Any]:

@@ -31,8 +31,8 @@ def note_usage(record: EpisodeRecord, trace: Trace, meter: Meter, *others: Meter
     if record.tokens is not None and record.tokens <= meter.used.known_tokens:
         record.cost, record.token_use = meter.used.cost, token_use(meter, *others)
         if meter.used.tokens is not None:
-            record.cache_read_tokens = meter.cache_read_tokens
-            record.cache_write_tokens = meter.cache_write_tokens
+            record.cache_read_tokens = sum(use.cache_read for use in meter.uses.values())
+            record.cache_write_tokens = sum(use.cache_write for use in meter.uses.values())
             record.paid_tokens, record.paid_cost = meter.paid.tokens, meter.paid.cost
     record.reused_replies = meter.reused_replies
     if meter.reused_replies:

@@ -9,9 +9,8 @@ from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.outputs import ChatResult
 
 from handoff_gate_cohorts.settings import Retry
-from handoff_gate_evals.records.episode import TokenUse
 from handoff_gate_harness.models.meter import Meter
-from handoff_gate_harness.models.prices import Tariff, dollars
+from handoff_gate_harness.models.prices import Bill, Tariff
 
 Send = Callable[[], Awaitable[ChatResult]]
 
@@ -42,13 +41,11 @@ class ModelCall:
     """Whether the server refused its latest try because of our other calls."""
     has_switched: bool = False
     """Whether it has been sent to another endpoint of its provider."""
-    _bill: tuple[TokenUse | None, float | None] | None = None
+    _bill: Bill | None = None
 
-    def bill(self, result: ChatResult) -> tuple[TokenUse | None, float | None]:
-        """The tokens and dollars of this call's `result`, as far as they are known."""
-        if self._bill is None:
-            use = self.tariff.use(cast(AIMessage, result.generations[0].message))
-            self._bill = use, dollars(use, self.tariff.given) if use else None
+    def bill(self, result: ChatResult) -> Bill:
+        """The tokens and dollars of this call's `result`."""
+        self._bill = self._bill or self.tariff.bill(cast(AIMessage, result.generations[0].message))
         return self._bill
 
 

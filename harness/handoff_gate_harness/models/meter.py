@@ -12,6 +12,7 @@ from handoff_gate_evals.errors import InputError
 from handoff_gate_evals.records.episode import TokenUse
 from handoff_gate_harness.clock import Clock
 from handoff_gate_harness.errors import EpisodeStopped
+from handoff_gate_harness.models.prices import Bill
 
 Role = Literal["agent", "user", "judge"]
 GRACE_SECONDS = 1
@@ -39,11 +40,11 @@ class Tally:
     known_tokens: int = 0
     known_cost: float = 0.0
 
-    def add(self, tokens: int, dollars: float | None) -> None:
-        self.known_tokens += tokens
-        self.known_cost += dollars or 0
-        self.tokens = self.known_tokens if tokens and self.tokens is not None else None
-        self.cost = self.known_cost if tokens and None not in (dollars, self.cost) else None
+    def add(self, bill: Bill) -> None:
+        self.known_tokens += bill.tokens
+        self.known_cost += bill.cost or 0
+        self.tokens = None if None in (bill.use, self.tokens) else self.known_tokens
+        self.cost = None if None in (bill.cost, self.cost) else self.known_cost
 
 
 class Meter:
@@ -62,7 +63,6 @@ class Meter:
         self.halt: Exception | None = None
         """Why the episode must end. It is kept here because a graph may swallow the exception."""
         self.calls = self.calls_in_flight = self.retries = self.reused_replies = self.unseen_calls = 0
-        self.cache_read_tokens = self.cache_write_tokens = 0
         self.last_reply_at = 0.0
         """The clock's reading when the latest call ended."""
         self.models: dict[str, int] = {}
@@ -70,7 +70,8 @@ class Meter:
         self.offered_tools: set[str] = set()
         self.holes: set[str] = set()
         """Why some use is unknown, in sentences for the report."""
-        self._uses: dict[tuple[str, bool], TokenUse] = {}
+        self.uses: dict[tuple[str, bool], TokenUse] = {}
+        """By the model, and by whether the replies were reused."""
         self._lock = Lock()  # a user's graph may call models from threads
 
     def stop(self, error: Exception) -> Exception:
@@ -119,7 +120,7 @@ class Meter:
     def add_unseen_call(self) -> None:
         """A graph called a provider's client itself. The call counts, but what it used is unknown."""
         with self.call():
-            self.add_usage(None, None)
+            self.add_usage(Bill())
             self.unseen_calls += 1
         self._refuse_limits("a provider is called without a LangChain chat model; use one")
         if self.halt:
@@ -128,7 +129,7 @@ class Meter:
     def add_stray_call(self) -> None:
         """A model was called from a thread that may or may not be this party's."""
         self.holes.add(STRAY_CALL)
-        self.add_usage(None, None)
+        self.add_usage(Bill())
         self._refuse_limits("a model is called from a bare Thread; use a ThreadPoolExecutor")
 
     def add_embeddings(self) -> None:
@@ -141,32 +142,29 @@ class Meter:
         with self._lock:
             self.retries += 1
 
-    def add_usage(self, use: TokenUse | None, dollars: float | None, *, reused: bool = False) -> None:
-        tokens = use.input + use.output if use else 0
+    def add_usage(self, bill: Bill, *, reused: bool = False) -> None:
         with self._lock:
-            self.used.add(tokens, dollars)
-            if use:
-                self.cache_read_tokens += use.cache_read
-                self.cache_write_tokens += use.cache_write
-                self._add_use(use.model_copy(update={"role": self.role, "reused": reused}))
+            self.used.add(bill)
+            if bill.use:
+                self._add_use(bill.use.model_copy(update={"role": self.role, "reused": reused}))
             if reused:
                 self.reused_replies += 1
             else:
-                self.paid.add(tokens, dollars)
+                self.paid.add(bill)
 
     def _add_use(self, use: TokenUse) -> None:
-        total = self._uses.setdefault((use.model, use.reused), use)
+        total = self.uses.setdefault((use.model, use.reused), use)
         if total is not use:
             for count in ("input", "cache_read", "cache_write", "output"):
                 setattr(total, count, getattr(total, count) + getattr(use, count))
             is_listed = total.listed_cost is not None and use.listed_cost is not None
             total.listed_cost = (total.listed_cost or 0) + (use.listed_cost or 0) if is_listed else None
 
-    def require_countable(self, model: str, use: TokenUse | None, dollars: float | None) -> None:
+    def require_countable(self, model: str, bill: Bill) -> None:
         """Stops the run if a budget cannot count this reply, since it would then never be reached."""
-        if use is None:
+        if bill.use is None:
             self._refuse_limits(f"'{model}' sent a reply without its usage; have its server send that")
-        elif dollars is None:
+        elif bill.cost is None:
             cause = f"'{model}' has no known price; add [prices.\"{model}\"] to the cohort file"
             self._refuse_limits(cause, ("cost", "run_cost"))
 
@@ -180,7 +178,7 @@ def token_use(*meters: Meter) -> list[TokenUse] | None:
     """What the meters have counted, by model. None if that is not all that they used."""
     if any(meter.used.tokens is None or meter.holes for meter in meters):
         return None
-    return [use for meter in meters for _, use in sorted(meter._uses.items())]
+    return [use for meter in meters for _, use in sorted(meter.uses.items())]
 
 
 def budget_spent(name: str, limit: float) -> EpisodeStopped:

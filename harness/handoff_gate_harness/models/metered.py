@@ -3,9 +3,7 @@
 Retries happen inside one call, so no tool ever runs again for them.
 """
 
-import asyncio
 from collections.abc import Iterator, Sequence
-from contextvars import ContextVar
 from functools import cached_property, partial
 from typing import Any
 
@@ -21,18 +19,15 @@ from handoff_gate_graphs.replies import non_answer
 from handoff_gate_harness import compat
 from handoff_gate_harness.errors import EpisodeStopped, InfrastructureError, RunStopped
 from handoff_gate_harness.event_loop import finish, running_loop
-from handoff_gate_harness.models import streams
 from handoff_gate_harness.models.blame import is_graphs_fault
 from handoff_gate_harness.models.calls import ModelCall, Send, Step
 from handoff_gate_harness.models.faults import classified
 from handoff_gate_harness.models.meter import Meter
 from handoff_gate_harness.models.prices import Tariff
 from handoff_gate_harness.models.providers import encodable_messages, legal_messages
+from handoff_gate_harness.models.sending import SENDING, send_once
 from handoff_gate_harness.models.steps import retry as retry_step
 from handoff_gate_harness.secrets import Secrets
-
-SENDING: ContextVar[bool] = ContextVar("sending", default=False)
-"""True below the meter, so that a model which wraps another is counted once."""
 
 
 class MeteredModel(BaseChatModel):
@@ -96,9 +91,8 @@ class MeteredModel(BaseChatModel):
         self, messages: list[BaseMessage], stop: Any = None, run_manager: Any = None, **kwargs: Any
     ) -> ChatResult:
         can_wait = running_loop() is None and not self.meter.clock.is_blocking_the_loop()
-        return finish(
-            self._call(self._request(messages, stop, kwargs, can_wait), run_manager, is_async=False)
-        )
+        call = self._request(messages, stop, kwargs, can_wait)
+        return finish(self._call(call, run_manager, is_async=False))
 
     async def _agenerate(
         self, messages: list[BaseMessage], stop: Any = None, run_manager: Any = None, **kwargs: Any
@@ -123,7 +117,7 @@ class MeteredModel(BaseChatModel):
         )
 
     async def _call(self, call: ModelCall, run_manager: Any, *, is_async: bool) -> ChatResult:
-        send: Send = partial(_send, call, is_async=is_async)
+        send: Send = partial(send_once, call, is_async=is_async)
         if SENDING.get():
             return await send()
         for step in reversed(self.steps):
@@ -165,10 +159,9 @@ class MeteredModel(BaseChatModel):
         assert isinstance(reply, AIMessage)
         if self.in_users_graph and call.options not in self.answered:
             self.answered.append(call.options)
-        use, cost = call.bill(result)
-        self.meter.add_usage(use, cost, reused=call.reused)
+        self.meter.add_usage(call.bill(result), reused=call.reused)
         if not self.model_name.startswith(SCRIPTED):
-            self.meter.require_countable(self.model_name, use, cost)
+            self.meter.require_countable(self.model_name, call.bill(result))
         if stop := non_answer(reply, had_tools=bool(call.options.get("tools"))):
             reply.tool_calls = []  # A stream's half-written arguments can parse.
             # Stopping at the next step, not here, keeps this call's tokens in the trace.
@@ -196,18 +189,3 @@ def tool_names(tools: Sequence[Any]) -> Iterator[str]:
             yield from tool_names(declared)
         elif name := fields.get("name") or fields.get("type") or next(filter(fields.get, fields), None):
             yield str(name)
-
-
-async def _send(call: ModelCall, *, is_async: bool) -> ChatResult:
-    """One try. The time-out is ours, since a client's own may be unset and does not cover a slow stream."""
-    sending = SENDING.set(True)
-    try:
-        async with asyncio.timeout(call.retry.timeout):
-            result = await streams.generate(
-                call.model, call.messages, call.stop, call.options, is_async=is_async
-            )
-    finally:
-        SENDING.reset(sending)
-    if not result.generations:
-        raise ConnectionError("The reply held no message.")
-    return result

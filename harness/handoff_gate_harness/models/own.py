@@ -12,7 +12,8 @@ from langchain_core.language_models import BaseChatModel
 from handoff_gate_evals.errors import InputError
 from handoff_gate_harness import compat
 from handoff_gate_harness.models.meter import Meter
-from handoff_gate_harness.models.metered import SENDING, MeteredModel
+from handoff_gate_harness.models.metered import MeteredModel
+from handoff_gate_harness.models.sending import SENDING
 
 IN_EPISODE: ContextVar[bool] = ContextVar("in_episode", default=False)
 """False in a bare thread, which gets no context from the episode that starts it."""

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cache
 from importlib.metadata import version
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage
@@ -19,6 +19,18 @@ from handoff_gate_evals.records.episode import TokenUse
 
 LIBRARY = "genai-prices"
 _USUAL_TIERS = (None, "default", "auto", "standard", "standard_only", "on_demand")
+
+
+class Bill(NamedTuple):
+    """What one reply used, and its dollars. Each is None where it is unknown."""
+
+    use: TokenUse | None = None
+    cost: float | None = None
+
+    @property
+    def tokens(self) -> int:
+        """0 for a reply without usage."""
+        return self.use.input + self.use.output if self.use else 0
 
 
 @dataclass(frozen=True)
@@ -34,16 +46,18 @@ class Tariff:
     """The service tier in the model's settings, which counts where a reply does not name one."""
 
     @classmethod
-    def of(cls, model: BaseChatModel | None, name: str, given: Price | None) -> Self:
+    def of(cls, name: str, prices: Mapping[str, Price], model: BaseChatModel | None = None) -> Self:
+        """`prices` are a cohort file's, which can name a model with or without its provider."""
+        given = prices.get(name) or prices.get(name.partition(":")[2])
         tier = getattr(model, "service_tier", None)
         address = getattr(model, "openai_api_base", None) or getattr(model, "anthropic_api_url", None)
         return cls(name, given, address, getattr(tier, "value", tier))
 
-    def use(self, reply: AIMessage) -> TokenUse | None:
-        """The tokens of a reply by what they cost, or None if it has no usage."""
+    def bill(self, reply: AIMessage) -> Bill:
+        """The tokens of a reply by what they cost, and their dollars."""
         usage = reply.usage_metadata
         if not (usage and usage["total_tokens"]):
-            return None
+            return Bill()
         # On OpenAI's flex and priority tiers, LangChain puts the tier's name before these keys.
         details: dict[str, Any] = dict(usage.get("input_token_details", {}))
         read = sum(count or 0 for key, count in details.items() if key.endswith("cache_read"))
@@ -59,7 +73,7 @@ class Tariff:
         )
         tier = reply.response_metadata.get("service_tier") or self.asked_tier
         use.listed_cost = self.listed_cost(use, tier, for_an_hour)
-        return use
+        return Bill(use, dollars(use, self.given))
 
     def listed_cost(self, use: TokenUse, tier: str | None = None, for_an_hour: int = 0) -> float | None:
         """One call's dollars by the library. `for_an_hour` of its cache writes were of the dearer kind."""
@@ -90,12 +104,8 @@ class Tariff:
         """The price as a run folder states it."""
         if (price := self.price()) is None:
             return None
-        return price.model_dump() | {"source": "cohort file" if self.given else library_name()}
-
-
-def given_price(prices: Mapping[str, Price], model: str) -> Price | None:
-    """A cohort file can name a model with or without its provider."""
-    return prices.get(model) or prices.get(model.partition(":")[2])
+        source = "cohort file" if self.given else f"{LIBRARY} {version(LIBRARY)}"
+        return price.model_dump() | {"source": source}
 
 
 def dollars(use: TokenUse, given: Price | None) -> float | None:
@@ -109,11 +119,6 @@ def dollars(use: TokenUse, given: Price | None) -> float | None:
         (use.output, given.output),
     )
     return sum(tokens * price for tokens, price in parts) / 1e6
-
-
-@cache
-def library_name() -> str:
-    return f"{LIBRARY} {version(LIBRARY)}"
 
 
 def _as_price(rates: dict[str, float]) -> Price:

@@ -18,7 +18,7 @@ from handoff_gate_evals.secrets import is_secret
 from handoff_gate_harness import compat
 from handoff_gate_harness.models.calls import ModelCall
 from handoff_gate_harness.models.faults import provider_status
-from handoff_gate_harness.models.streams import with_whole_streams
+from handoff_gate_harness.models.sending import with_whole_streams
 from handoff_gate_harness.secrets import Secrets
 
 _FIRST_WITH_TOOLS_ONLY_IN_RESPONSES = (5, 6)

@@ -13,7 +13,7 @@ from langchain_core.exceptions import ModelError
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
 from langchain_core.runnables import Runnable, RunnableLambda
-from langchain_core.runnables.config import ContextThreadPoolExecutor, run_in_executor
+from langchain_core.runnables.config import run_in_executor
 
 from handoff_gate_cohorts.settings import SCRIPTED, ModelSpec
 from handoff_gate_evals.display.formats import clip, plain
@@ -30,7 +30,6 @@ from handoff_gate_harness.user_code.loading import load_object
 
 MOST_ACTION_CHARS = 200
 """A malformed answer is cut to this, since it shows in every later observation of its workflow."""
-_THREADS = ContextThreadPoolExecutor(1024)  # started as needed; the loop's own pool would cap --jobs
 
 
 @dataclass(frozen=True)
@@ -39,7 +38,6 @@ class RouterAgent(Agent):
     own: Any
     """The user's function or graph. None for the chat router."""
     model: ModelSpec | None
-    secrets: Secrets
 
     def models(self) -> Sequence[ModelSpec]:
         return [self.model] if self.model else []
@@ -56,7 +54,7 @@ class RouterAgent(Agent):
             except (Exception, SystemExit) as error:
                 # A future cannot carry StopIteration, so it arrives wrapped.
                 cause = error.__cause__ if isinstance(error.__cause__, StopIteration) else error
-                reply = Reply(error=plain(self.secrets.describe(cause)))
+                reply = Reply(error=plain(Secrets().describe(cause)))
             return {"messages": [AIMessage(reply.model_dump_json())]}
 
         return RunnableLambda(route)
@@ -79,7 +77,7 @@ class RouterAgent(Agent):
         if isinstance(self.own, Runnable):
             request = HumanMessage(f"{observation.model_dump_json(exclude_none=True)}\n\n{ANSWER_FORMAT}")
             return await self.own.ainvoke({"observation": observation, "messages": [request]})
-        answer = await run_in_executor(_THREADS, self.own, observation, **({"model": model} if model else {}))
+        answer = await run_in_executor(None, self.own, observation, **({"model": model} if model else {}))
         return await answer if inspect.isawaitable(answer) else answer
 
 
@@ -89,18 +87,12 @@ def router_agents(router: Router, models: Sequence[ModelSpec]) -> list[RouterAge
     if router.is_chat:
         models = models or [ModelSpec(name=SCRIPTED)]
     elif not _takes_model(router.name, own, models):
-        return [RouterAgent(router, own, None, Secrets())]
-    return [RouterAgent(router.on(spec.name, len(models) > 1), own, spec, Secrets()) for spec in models]
+        return [RouterAgent(router, own, None)]
+    return [RouterAgent(router.on(spec.name, len(models) > 1), own, spec) for spec in models]
 
 
 def _loaded(router: Router) -> Any:
-    try:
-        own = load_object(router.source) if isinstance(router.source, str) else router.source
-    except InputError as error:
-        raise InputError(
-            f"Cannot load '{router.source}' ({Secrets().describe(error.__cause__ or error)}); "
-            "give module:name for a module that is installed or lies in the working directory."
-        ) from error
+    own = load_object(router.source) if isinstance(router.source, str) else router.source
     if isinstance(own, BaseChatModel) or not (isinstance(own, Runnable) or callable(own)):
         raise InputError(
             f"Router '{router.name}' is a {type(own).__name__}; give a function or a compiled graph."

@@ -8,6 +8,7 @@ from langchain_core.tools import BaseTool
 from handoff_gate_evals.display.formats import listed
 from handoff_gate_evals.errors import InputError
 from handoff_gate_harness.episodes.agents import ArmAgent
+from handoff_gate_harness.episodes.apps import RUN_CONFIG
 from handoff_gate_harness.suites.cases import Case
 from handoff_gate_harness.user_code.app_settings import words_in
 from handoff_gate_harness.user_code.references import held_by
@@ -37,8 +38,7 @@ def check_cases(cases: Sequence[Case], agents: Mapping[str, ArmAgent], *, has_mc
 def _fields(case: Case) -> list[str]:
     """An input with no `messages` is itself the task, and so is always used."""
     of_input = [key for key in case.input if key != "messages"] if "messages" in case.input else []
-    own = ("configurable", "recursion_limit", "max_concurrency", "metadata", "tags")
-    return [*of_input, *(key for key in case.config if key not in own)]
+    return [*of_input, *(key for key in case.config if key not in ("configurable", *RUN_CONFIG))]
 
 
 def _unknown_names(

@@ -6,19 +6,19 @@ from collections.abc import Sequence
 from contextlib import AsyncExitStack, ExitStack
 from dataclasses import dataclass
 from datetime import datetime
-from functools import cache, cached_property, partial
+from functools import cache
 from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
 from platform import python_version
 from secrets import token_hex
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from handoff_gate_cohorts.cohort import Cohort
 from handoff_gate_cohorts.settings import SCRIPTED
 from handoff_gate_evals.display.formats import counted, dollars
 from handoff_gate_evals.errors import InputError
-from handoff_gate_evals.records.run_folder import MANIFEST, Manifest, iter_records, read_manifest, record_path
+from handoff_gate_evals.records.run_folder import MANIFEST, Manifest, read_manifest, record_path
 from handoff_gate_harness.episodes.mcp_tools import check_mcp_servers
 from handoff_gate_harness.episodes.player import Player, judge_spec, user_spec
 from handoff_gate_harness.episodes.served import open_served
@@ -27,16 +27,16 @@ from handoff_gate_harness.event_loop import finish, until_idle
 from handoff_gate_harness.models.meter import Meter
 from handoff_gate_harness.models.prices import LIBRARY, Tariff
 from handoff_gate_harness.recording.uplink import Uplink
-from handoff_gate_harness.recording.uploads import langfuse_server, only_asked_uploads
+from handoff_gate_harness.recording.uploads import langfuse_server
 from handoff_gate_harness.runs.case_checks import check_cases
 from handoff_gate_harness.runs.changed_code import require_same_code
-from handoff_gate_harness.runs.explanation import explain, failed_episodes
 from handoff_gate_harness.runs.forecast import Forecast
 from handoff_gate_harness.runs.growth import merge_manifests, reprice, require_same, with_prices
 from handoff_gate_harness.runs.options import RunOptions
 from handoff_gate_harness.runs.plans import Plan
-from handoff_gate_harness.runs.preview import Preview, preview
+from handoff_gate_harness.runs.preview import preview
 from handoff_gate_harness.runs.progress import Progress
+from handoff_gate_harness.runs.result import Run
 from handoff_gate_harness.runs.reuse import ReplySources
 from handoff_gate_harness.runs.runner import Runner
 from handoff_gate_harness.runs.schedule import plays_one_at_a_time
@@ -49,73 +49,9 @@ from handoff_gate_harness.suites.loading import load_suite
 from handoff_gate_harness.suites.playback.stand_ins import REMOTE_GRAPH
 from handoff_gate_harness.suites.protocol import Suite, Task
 
-if TYPE_CHECKING:
-    from handoff_gate_evals.comparison.report import Report
-
-_PACKAGES = (
-    LIBRARY,
-    "handoff-gate",
-    "langchain",
-    "langchain-core",
-    "langchain-openai",
-    "langfuse",
-    "langgraph",
-)
+_PACKAGES = ("handoff-gate", "langchain", "langchain-core", "langchain-openai", "langfuse", "langgraph")
 
 
-@dataclass(frozen=True)
-class Run:
-    """What `run` and `compare` return: a run folder, with its report.
-
-    Example:
-        ```python
-        result = run("starter_5")
-        result.report.print()
-        result.require("duplicate_worker:plan_gated")
-        ```
-    """
-
-    folder: Path
-    """The folder that holds every episode's record and trace."""
-    unfinished: str | None
-    """Why episodes are left to run, or None. Running again with `out=folder` resumes."""
-    preview: Preview | None = None
-    """What a dry run found. It writes nothing to the folder."""
-    against: Path | None = None
-    """An earlier run, which the report sets beside this one."""
-    own_checks: Sequence[str] = ()
-    """What the command checks if it is given no `--fail-on`."""
-
-    @cached_property
-    def report(self) -> "Report":
-        """What `handoff-gate report` gives for the folder."""
-        from handoff_gate_evals.comparison.report import report  # late, so that it delays no server's start
-
-        return report(*filter(None, [self.against, self.folder]))
-
-    def failures(self) -> list[str]:
-        """Returns lines of text that name the first episodes that did not pass, each with its reason."""
-        return failed_episodes(iter_records(self.folder))
-
-    def require(self, *checks: str) -> None:
-        """Raises unless the run passes some checks. Use it as the last line of a test.
-
-        Args:
-            *checks: Names that `--fail-on` takes. The default is `pass_rate=100%`.
-
-        Raises:
-            AssertionError: A check failed or could not be made, or the run is unfinished. The message gives
-                each failed case with the judge's reason.
-        """
-        __tracebackhide__ = True  # pytest then shows the test's own line.
-        if self.unfinished:
-            raise AssertionError(f"The run in {self.folder} is unfinished. {self.unfinished}")
-        if unmet := [each for each in self.report.check(checks or ["pass_rate=100%"]) if not each.passed]:
-            self.report.write_html(page := self.folder / "report.html")
-            raise AssertionError(explain(unmet, iter_records(self.folder), page))
-
-
-@only_asked_uploads()
 def execute(cohort: Cohort, plan: Plan, options: RunOptions, suite: Suite | None = None) -> Run:
     """Checks a run, prepares its tasks, and plays the episodes that its folder still lacks.
 
@@ -130,13 +66,10 @@ def execute(cohort: Cohort, plan: Plan, options: RunOptions, suite: Suite | None
     replayed = ReplySources(folder, options).replayed_manifest
     stored = read_manifest(folder) if (folder / MANIFEST).is_file() else None
     cap = options.max_cost or (stored.cohort.get(MAX_COST) if stored else None)
-    player = _checked_player(with_usual_budget(cohort, suite, stored, cap), suite, plan, options)
+    cohort = with_usual_budget(cohort, suite, stored, cap)
+    player = _checked_player(cohort, suite, plan, options)
     plays_one_at_a_time(cohort, suite, options)  # This refuses a --jobs that a reset cannot bear.
-    cohort = player.cohort
-    settings = without_keys(cohort.model_dump(mode="json")) | {
-        **plan.settings,
-        MAX_COST: cap,
-    }
+    settings = without_keys(cohort.model_dump(mode="json")) | {**plan.settings, MAX_COST: cap}
 
     with ExitStack() as stack:
         store = stack.enter_context(open_store(folder))
@@ -151,85 +84,127 @@ def execute(cohort: Cohort, plan: Plan, options: RunOptions, suite: Suite | None
             bar.note(f"note: The run is still capped at {dollars(cap)} in all; change that with --max-cost.")
         if cohort.mcp:
             finish(check_mcp_servers(cohort))
+        return _Start(player, plan, options, settings, store, bar, uplink).carry_out()
+
+
+@dataclass
+class _Start:
+    """One start of a run, from the moment that it holds its folder."""
+
+    player: Player
+    plan: Plan
+    options: RunOptions
+    settings: dict[str, Any]
+    """What the manifest stores of the cohort and the plan."""
+    store: Store
+    bar: Progress
+    uplink: Uplink | None
+
+    def carry_out(self) -> Run:
+        player, plan, store = self.player, self.plan, self.store
         try:
-            tasks, notes = _prepare(player, plan, settings, store, options, bar)
-            if options.dry_run:
+            tasks, notes = self._prepare()
+            if self.options.dry_run:
                 finish(_check_graphs(player, plan, tasks[0]))
-                return Run(folder, "It was a dry run.", preview(player, plan, tasks, store, options))
-            finish(_check_servers(player, plan, tasks[0]))
-            manifest = _manifest(player, plan, settings | _versions_of(tasks), tasks, store)
-            manifest.notes = list(dict.fromkeys([*manifest.notes, *notes]))
+                found = preview(player, plan, tasks, store, self.options)
+                return Run(store.folder, "It was a dry run.", found)
+            finish(_check_servers(player, plan))
+            manifest = self._manifest(tasks, notes)
         except BaseException:
-            finish(suite.close())
+            finish(player.suite.close())
             raise
 
         try:
-            finish(_play(player, plan, tasks, manifest, store, options, bar, uplink))
+            finish(self._play(tasks, manifest))
         except (RunStopped, InfrastructureError) as stop:
             if not store.manifest:
                 raise InfrastructureError(str(stop)) from None
-            return Run(folder, str(stop))
+            return Run(store.folder, str(stop))
         except (KeyboardInterrupt, InputError):
             if store.manifest:
-                bar.note(f"Stopped. What has finished is kept; resume with --out {folder}")
+                self.bar.note(f"Stopped. What has finished is kept; resume with --out {store.folder}")
             raise
-        return Run(folder, None, own_checks=_own_checks(suite, plan))
+        return Run(store.folder, None, own_checks=_own_checks(player.suite, plan))
 
+    def _prepare(self) -> tuple[list[Task], list[str]]:
+        """Sets the suite up, and refuses a folder whose tasks or code were different.
 
-def _prepare(
-    player: Player, plan: Plan, settings: dict[str, Any], store: Store, options: RunOptions, bar: Progress
-) -> tuple[list[Task], list[str]]:
-    """Sets the suite up, and refuses a folder whose tasks or code were different.
+        Returns the tasks to play, and the notes that the run's report must carry.
+        """
+        player, plan, store = self.player, self.plan, self.store
+        player.suite.prepare(plan.selection, self.bar.note)
+        tasks = _checked_tasks(player, plan.selection, store, self.options)[: plan.limit]
+        self.settings["task_versions"] = {task.id: task.version or "" for task in tasks}
+        require_same(store, self.settings, plan)
+        notes = require_same_code(store.folder, player.task_fingerprints, cache(plan.fingerprints))
+        for warning in (warnings := _warnings(player, plan, tasks)):
+            self.bar.note(f"warning: {warning}")
+        return tasks, [*player.suite.notes, *plan.notes, *notes, *warnings]
 
-    Returns the tasks to play, and the notes that the run's report must carry.
-    """
-    selection = _selection(player.cohort, plan)
-    player.suite.prepare(selection, bar.note)
-    tasks = _checked_tasks(player, selection, store, options)[: plan.limit]
-    require_same(store, settings | _versions_of(tasks), plan)
-    notes = require_same_code(store.folder, player.task_fingerprints, cache(partial(_of_arm, plan)))
-    for warning in (warnings := _warnings(player, plan, tasks)):
-        bar.note(f"warning: {warning}")
-    return tasks, [*notes, *warnings]
+    def _manifest(self, tasks: list[Task], notes: list[str]) -> Manifest:
+        cohort, suite, plan, store = self.player.cohort, self.player.suite, self.plan, self.store
+        asked = Manifest(
+            run_id=f"{cohort.name}-{token_hex(6)}",
+            name=cohort.name,
+            suite=cohort.suite,
+            baseline=plan.baseline,
+            arms=list(plan.arms),
+            ablation_of=plan.ablation_of,
+            planned_episodes=plan.count(suite, tasks),
+            scripted=any(spec.scripted for spec in plan.models),
+            is_test=suite.is_test,
+            cohort=self.settings,
+            versions={"python": python_version(), **{name: version(name) for name in (LIBRARY, *_PACKAGES)}},
+            notes=list(dict.fromkeys(notes)),
+        )
+        if store.manifest is None:
+            return asked
+        if plan.episodes:
+            planned = {record_path(store.folder, *episode.key) for episode in plan.episodes(tasks)}
+            asked.planned_episodes = len(planned.union(store.folder.glob("episodes/[!.]*.json")))
+        return merge_manifests(store.manifest, asked)
 
+    async def _play(self, tasks: list[Task], manifest: Manifest) -> None:
+        """Stores the manifest, plays the episodes and closes the suite. `RunStopped` means some are left."""
+        player, plan, store, options = self.player, self.plan, self.store, self.options
+        async with AsyncExitStack() as resources:
+            resources.push_async_callback(player.suite.close)
+            remote = None
+            if scheduler := options.scheduler:
+                from handoff_gate_harness.runs.cluster import Assignment, cluster
 
-def _versions_of(tasks: list[Task]) -> dict[str, Any]:
-    """The settings that are known only once the tasks have been read."""
-    return {"task_versions": {task.id: task.version or "" for task in tasks}}
+                assignment = Assignment(manifest.run_id, player.cohort, player.models, plan.selection)
+                remote = await resources.enter_async_context(cluster(scheduler, options.jobs, assignment))
+            tariffs = reprice(store, player.cohort.prices) if "prices" in plan.may_change else []
+            store.begin(with_prices(manifest, [*tariffs, *map(player.tariff, player.models)]))
+            runner = Runner(player, store, options, self.bar, self.uplink, remote)
+            resources.callback(self._conclude, runner)
+            count, planned = plan.count(player.suite, tasks), plan.episodes(tasks) if plan.episodes else None
+            self.bar.begin(count, Forecast(store, planned, count), runner.budget.paid)
+            resources.callback(asyncio.create_task(_load_report_code()).cancel)
+            await plan.drive(runner, tasks)
+            if runner.held_back:
+                raise RunStopped(why_held_back(runner.held_back))
+            if runner.faults:
+                raise RunStopped(f"{runner.faults} of the episodes could not run. {runner.last_fault}")
 
-
-async def _play(
-    player: Player,
-    plan: Plan,
-    tasks: list[Task],
-    manifest: Manifest,
-    store: Store,
-    options: RunOptions,
-    bar: Progress,
-    uplink: Uplink | None,
-) -> None:
-    """Stores the manifest, plays the episodes and closes the suite. Raises `RunStopped` if any are left."""
-    cohort, suite = player.cohort, player.suite
-    async with AsyncExitStack() as resources:
-        resources.push_async_callback(suite.close)
-        remote = None
-        if options.scheduler:
-            from handoff_gate_harness.runs.cluster import Assignment, cluster
-
-            assignment = Assignment(manifest.run_id, cohort, player.models, _selection(cohort, plan))
-            remote = await resources.enter_async_context(cluster(options.scheduler, options.jobs, assignment))
-        tariffs = reprice(store, cohort.prices) if "prices" in plan.may_change else []
-        store.begin(with_prices(manifest, [*tariffs, *map(player.tariff, player.models)]))
-        runner = Runner(player, store, options, bar, uplink, remote)
-        resources.callback(_conclude, runner, player, store, options)
-        count, planned = plan.count(suite, tasks), plan.episodes(tasks) if plan.episodes else None
-        bar.begin(count, Forecast(store, planned, count), runner.spent)
-        resources.callback(asyncio.create_task(_load_report_code()).cancel)
-        await plan.drive(runner, tasks)
-        if runner.held_back:
-            raise RunStopped(why_held_back(runner.held_back))
-        if runner.faults:
-            raise RunStopped(f"{runner.faults} of the episodes could not run. {runner.last_fault}")
+    def _conclude(self, runner: Runner) -> None:
+        """States the prices of the models that graphs brought along, and what reuse has saved."""
+        store, called = self.store, [*runner.throttles.tariffs, *self.player.served_tariffs]
+        if store.manifest and not store.failure:
+            store.save_manifest(with_prices(store.manifest, called))
+        if runner.reused_replies:
+            paid, spent = runner.replies - runner.reused_replies, store.spending()
+            money = f" and {dollars(spent.cost)}" if spent.cost else ""
+            self.bar.note(
+                f"Paid for {paid:,} of {runner.replies:,} model calls; the rest reused a reply. "
+                f"This run has really used {counted(spent.tokens, 'token')}{money}."
+            )
+        elif self.options.replay and runner.replies:
+            self.bar.note(
+                f"note: No request was the same as in {self.options.replay}, so every call was paid for. "
+                "A prompt that holds the time or a random id differs in every run."
+            )
 
 
 async def _load_report_code() -> None:
@@ -242,21 +217,17 @@ async def _load_report_code() -> None:
 
 
 def _require_playable(plan: Plan) -> None:
-    for arm in (arm for arm in plan.arms if arm in plan.agents):
-        if plan.agents[arm].is_served:
+    for arm, agent in plan.agents.items():
+        if agent.is_served:
             raise InputError(f"Arm {arm}: {REMOTE_GRAPH}")
-        if plan.agents[arm].arm.is_built_in:
+        if agent.arm.is_built_in:
             raise InputError(f"Arm {arm} is built in, and lacks the recorded tools; name your own graph.")
 
 
 def _own_checks(suite: Suite, plan: Plan) -> list[str]:
     """Among several arms, the baseline is the app before its fix, and is expected to fail."""
-    arms = [arm for arm in plan.arms if arm in plan.agents] if suite.is_test else []
+    arms = list(plan.agents) if suite.is_test else []
     return [f"pass_rate=100%:{arm}" for arm in arms if arm != plan.baseline or len(arms) == 1]
-
-
-def _selection(cohort: Cohort, plan: Plan) -> Sequence[str]:
-    return cohort.tasks if plan.selection is None else plan.selection
 
 
 def _checked_player(cohort: Cohort, suite: Suite, plan: Plan, options: RunOptions) -> Player:
@@ -266,11 +237,11 @@ def _checked_player(cohort: Cohort, suite: Suite, plan: Plan, options: RunOption
         models.append(judge_spec(cohort))
     player = Player(cohort, suite, models)
     try:
-        suite.check(_selection(cohort, plan), scripted=any(spec.scripted for spec in plan.models))
+        suite.check(plan.selection, scripted=any(spec.scripted for spec in plan.models))
     except InputError:
         if not _may_lack_model(player, options):
             raise
-        suite.check(_selection(cohort, plan), scripted=False)
+        suite.check(plan.selection, scripted=False)
         player.lacks_model = True
     for variant in {spec.variant for spec in plan.models if spec.scripted}:
         suite.check_script(variant)
@@ -291,41 +262,18 @@ async def _check_graphs(player: Player, plan: Plan, task: Task) -> None:
         await player.suite.close()
 
 
-async def _check_servers(player: Player, plan: Plan, task: Task) -> None:
+async def _check_servers(player: Player, plan: Plan) -> None:
     """A server that is down, or lacks its graph, stops the run before another arm is paid for."""
-    for agent in (plan.agents[arm] for arm in plan.arms if arm in plan.agents):
+    for agent in plan.agents.values():
         if agent.arm.is_served:
             async with AsyncExitStack() as resources:
                 await open_served(agent.arm.graph, Meter(player.cohort.budget), Tariff, resources)
 
 
-def _of_arm(plan: Plan, arm: str) -> dict[str, str]:
-    return plan.agents[arm].fingerprints() if arm in plan.agents else dict(plan.fingerprints.get(arm, {}))
-
-
 def _warnings(player: Player, plan: Plan, tasks: Sequence[Task]) -> list[str]:
-    suite, agents = player.suite, {arm: plan.agents[arm] for arm in plan.arms if arm in plan.agents}
+    suite, agents = player.suite, plan.agents
     cases = [suite.cases[task.id] for task in tasks] if isinstance(suite, CaseSuite) and agents else []
     return [*suite.warnings, *check_cases(cases, agents, has_mcp=bool(player.cohort.mcp))]
-
-
-def _conclude(runner: Runner, player: Player, store: Store, options: RunOptions) -> None:
-    """States the prices of the models that graphs brought along, and what reuse has saved."""
-    if store.manifest and not store.failure:
-        store.save_manifest(with_prices(store.manifest, [*runner.throttles.tariffs, *player.served_tariffs]))
-    if runner.reused_replies:
-        paid = runner.replies - runner.reused_replies
-        spent = store.spending()
-        money = f" and {dollars(spent.cost)}" if spent.cost else ""
-        runner.progress.note(
-            f"Paid for {paid:,} of {runner.replies:,} model calls; the rest reused a reply. "
-            f"This run has really used {counted(spent.tokens, 'token')}{money}."
-        )
-    elif options.replay and runner.replies:
-        runner.progress.note(
-            f"note: No request was the same as in {options.replay}, so every call was paid for. "
-            "A prompt that holds the time or a random id differs in every run."
-        )
 
 
 def _new_folder(name: str) -> Path:
@@ -366,29 +314,3 @@ def _checked_tasks(player: Player, selection: Sequence[str], store: Store, optio
                 raise
             player.lacks_model = True
     return tasks
-
-
-def _manifest(
-    player: Player, plan: Plan, settings: dict[str, Any], tasks: list[Task], store: Store
-) -> Manifest:
-    cohort, suite = player.cohort, player.suite
-    asked = Manifest(
-        run_id=f"{cohort.name}-{token_hex(6)}",
-        name=cohort.name,
-        suite=cohort.suite,
-        baseline=plan.baseline,
-        arms=list(plan.arms),
-        ablation_of=plan.ablation_of,
-        planned_episodes=plan.count(suite, tasks),
-        scripted=any(spec.scripted for spec in plan.models),
-        is_test=suite.is_test,
-        cohort=settings,
-        versions={"python": python_version(), **{name: version(name) for name in _PACKAGES}},
-        notes=[*suite.notes, *plan.notes],
-    )
-    if store.manifest is None:
-        return asked
-    if plan.episodes:
-        planned = {record_path(store.folder, e.arm, e.task.id, e.repeat) for e in plan.episodes(tasks)}
-        asked.planned_episodes = len(planned.union(store.folder.glob("episodes/[!.]*.json")))
-    return merge_manifests(store.manifest, asked)

@@ -29,8 +29,7 @@ class Forecast:
         self.finished = self.learn(iter_records(store.folder))
         """The arm, task and repeat of each episode that was finished before this start."""
         if planned is not None:
-            left = (e.arm for e in planned if (e.arm, e.task.id, e.repeat) not in self.finished)
-            self.left = Counter(left)
+            self.left = Counter(episode.arm for episode in planned if episode.key not in self.finished)
         else:
             self.left = Counter({ANY_ARM: max(0, count - len(self.finished))})
 

@@ -10,7 +10,7 @@ from handoff_gate_evals.errors import InputError
 from handoff_gate_evals.records.episode import EpisodeRecord, TokenUse, with_one_time_limit
 from handoff_gate_evals.records.run_folder import Manifest, iter_records, trace_path
 from handoff_gate_evals.traces.stored import read_trace
-from handoff_gate_harness.models.prices import LIBRARY, Tariff, dollars, given_price
+from handoff_gate_harness.models.prices import LIBRARY, Tariff, dollars
 from handoff_gate_harness.runs.plans import Plan
 from handoff_gate_harness.runs.spending import MAX_COST
 from handoff_gate_harness.runs.store import Spending, Store
@@ -117,11 +117,11 @@ def reprice(store: Store, prices: Mapping[str, Price]) -> list[Tariff]:
         spent = store.spending()
         change = _paid(record, uses) - paid_before
         store.save_spending(Spending(tokens=spent.tokens, cost=max(0, spent.cost + change)))
-    return [Tariff(model, given_price(prices, model)) for model in sorted(models)]
+    return [Tariff.of(model, prices) for model in sorted(models)]
 
 
 def _cost(uses: list[TokenUse], prices: Mapping[str, Price]) -> float | None:
-    costs = [dollars(use, given_price(prices, use.model)) for use in uses]
+    costs = [dollars(use, Tariff.of(use.model, prices).given) for use in uses]
     return None if None in costs else sum(cost or 0 for cost in costs)
 
 

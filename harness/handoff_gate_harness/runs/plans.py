@@ -38,17 +38,17 @@ class Plan:
     """Only the first so many of the selected tasks are handed to the plan."""
     may_change: Collection[str] = ()
     """The settings that may differ from those of the run that is already in the folder."""
-    selection: Sequence[str] | None = None
-    """The tasks to prepare, where they are not just the cohort's."""
+    selection: Sequence[str] = ()
+    """The tasks to prepare, as a cohort file lists them."""
     baseline: str | None = None
     notes: Sequence[str] = ()
     settings: Mapping[str, Any] = field(default_factory=dict)
     """Stored with the cohort. A resumed run must have the same."""
     ablation_of: str | None = None
-    fingerprints: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
-    """The `Agent.fingerprints` of each arm that is not among the `agents`."""
+    fingerprints: Callable[[str], Mapping[str, str]] = lambda _: {}
+    """The `Agent.fingerprints` of any arm that the folder may hold, even one that this start leaves out."""
     agents: Mapping[str, ArmAgent] = field(default_factory=dict)
-    """The cohort's arms, also those that this start leaves out, since their stored episodes make pairs."""
+    """The arms of a comparison that this start plays."""
 
 
 def comparison_plan(
@@ -65,21 +65,23 @@ def comparison_plan(
     if not cohort.arms:
         raise InputError(f'{cohort.name} has no arm to run; add one, such as [arms.simple] graph = "single".')
     extended, source = ablated(cohort) if ablate else (cohort, None)
-    agents = {name: ArmAgent(arm, cohort.model, cohort.folder) for name, arm in extended.arms.items()}
+    agents = agents_of(cohort, extended.arms)
+    known = agents_of(cohort, left_out or {}) | agents
     for agent in agents.values():
         agent.check()
+
+    episodes = partial(comparison_episodes, agents, repeats=cohort.repeats)
 
     async def drive(runner: Runner, tasks: list[Task]) -> None:
         # The report says so too. This is for someone who can still save the money.
         if not cohort.model.scripted and (warning := too_few_tasks(len(tasks), len(cohort.arms) - 1)):
             runner.progress.note(f"note: {warning}")
-        episodes = partial(comparison_episodes, agents, tasks, cohort.repeats)
         if any(map(runner.suite.judge_sees_shared_world, tasks)):
             # Every floor is played before any arm has written, since later episodes are checked against it.
-            await runner.run(each for each in episodes() if each.arm == FLOOR_ARM)
-            await runner.run(each for each in episodes() if each.arm != FLOOR_ARM)
+            await runner.run(each for each in episodes(tasks) if each.arm == FLOOR_ARM)
+            await runner.run(each for each in episodes(tasks) if each.arm != FLOOR_ARM)
         else:
-            await runner.run(episodes())
+            await runner.run(episodes(tasks))
 
     return Plan(
         arms=[*agents, FLOOR_ARM],
@@ -88,27 +90,35 @@ def comparison_plan(
         baseline=cohort.baseline or next(iter(cohort.arms)),
         settings={"ablate": ablate},
         count=lambda _, tasks: len(tasks) * (len(agents) * cohort.repeats + 1),
-        episodes=lambda tasks: comparison_episodes(agents, tasks, cohort.repeats),
+        episodes=episodes,
         limit=limit,
         may_change=("tasks", "task_versions", "repeats", "arms", "baseline", "ablate", "prices"),
         ablation_of=source,
-        agents={name: ArmAgent(arm, cohort.model, cohort.folder) for name, arm in (left_out or {}).items()}
-        | agents,
+        selection=cohort.tasks,
+        fingerprints=lambda arm: known[arm].fingerprints() if arm in known else {},
+        agents=agents,
     )
 
 
-def comparison_episodes(
-    agents: Mapping[str, Agent], tasks: Sequence[Task], repeats: int
+def comparison_episodes(agents: Mapping[str, Agent], tasks: list[Task], repeats: int) -> Iterator[Episode]:
+    for repeat in range(repeats):
+        yield from taking_turns(tasks, repeat, [(arm, repeat, agent) for arm, agent in agents.items()])
+
+
+def agents_of(cohort: Cohort, arms: Mapping[str, Arm]) -> dict[str, ArmAgent]:
+    return {name: ArmAgent(arm, cohort.model, cohort.folder) for name, arm in arms.items()}
+
+
+def taking_turns(
+    tasks: Sequence[Task], repeat: int, turns: list[tuple[str, int, Agent]]
 ) -> Iterator[Episode]:
     """All arms on one task before the next, so that a partial run has pairs and drift hits every arm.
 
-    The arms take turns to go first, since a provider's prompt cache favours the later ones.
+    Each of `turns` is an arm, its episode's number and its agent. They take turns to go first, since a
+    provider's prompt cache favours the later ones.
     """
-    arms = list(agents)
-    for repeat in range(repeats):
-        for place, task in enumerate(tasks):
-            if repeat == 0:
-                yield Episode(task, FLOOR_ARM, 0, DoNothing())
-            first = (place + repeat) % len(arms)
-            for arm in arms[first:] + arms[:first]:
-                yield Episode(task, arm, repeat, agents[arm])
+    for place, task in enumerate(tasks):
+        if repeat == 0:
+            yield Episode(task, FLOOR_ARM, 0, DoNothing())
+        first = (place + repeat) % len(turns)
+        yield from (Episode(task, *turn) for turn in turns[first:] + turns[:first])

@@ -15,7 +15,7 @@ from handoff_gate_evals.stats.power import fewest_tasks, smallest_difference
 from handoff_gate_harness.episodes.agents import Agent, Episode
 from handoff_gate_harness.episodes.player import Player
 from handoff_gate_harness.models.metered import full_name
-from handoff_gate_harness.models.prices import Tariff, dollars, given_price
+from handoff_gate_harness.models.prices import Tariff, dollars
 from handoff_gate_harness.models.providers import server_address
 from handoff_gate_harness.recording.uploads import langfuse_server, langsmith_address
 from handoff_gate_harness.runs.forecast import ANY_ARM, Forecast
@@ -89,7 +89,7 @@ def preview(player: Player, plan: Plan, tasks: list[Task], store: Store, options
     if options.replay and not forecast.examples:
         forecast.learn(iter_records(Path(options.replay)))
     done, left = forecast.finished, forecast.left
-    missing = [e for e in planned or () if e.arm != FLOOR_ARM and (e.arm, e.task.id, e.repeat) not in done]
+    missing = [each for each in planned or () if each.arm != FLOOR_ARM and each.key not in done]
     agents = {episode.arm: episode.agent for episode in missing}
     groups = [(left[arm], agent.models()) for arm, agent in agents.items()] or [(left[ANY_ARM], plan.models)]
     most, most_reason = _max_cost(player, groups, forecast.spent)
@@ -129,7 +129,7 @@ def _unpriced_own_models(player: Player, agents: Mapping[str, Agent]) -> list[st
     cohort = player.cohort
     if player.suite.playback_note or not (cohort.budget.cost or cohort.budget.run_cost):
         return []
-    tariffs = (Tariff.of(each, name, given_price(cohort.prices, name)) for name, each in _own_models(agents))
+    tariffs = (Tariff.of(name, cohort.prices, each) for name, each in _own_models(agents))
     return sorted({tariff.model for tariff in tariffs if not tariff.price()})
 
 

@@ -76,7 +76,7 @@ class Progress:
         if not (forecast and spent.tokens):
             return ""
         if not spent.cost:
-            return f"({counted(int(spent.tokens), 'token')})"
+            return f"({counted(spent.tokens, 'token')})"
         rest = forecast.rest()
         likely = f", likely {dollars(max(spent.cost, forecast.spent + rest))} in all" if rest else ""
         return f"({'at least ' * bool(forecast.unpriced)}{dollars(spent.cost)} spent{likely})"

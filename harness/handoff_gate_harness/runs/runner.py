@@ -60,8 +60,8 @@ class Runner:
         store: Store,
         options: RunOptions,
         progress: Progress,
-        uplink: Uplink | None = None,
-        remote: Remote | None = None,
+        uplink: Uplink | None,
+        remote: Remote | None,
     ) -> None:
         """The `store` must have begun its run."""
         assert store.manifest
@@ -74,7 +74,7 @@ class Runner:
         """The episodes that were cut off after a write and are not played again, each with that tool."""
         self._player, self._store, self._options, self._manifest = player, store, options, store.manifest
         self._uplink, self._remote = uplink, remote
-        self._budget = RunBudget(self.cohort.budget, store)
+        self.budget = RunBudget(self.cohort.budget, store)
         self._sources = ReplySources(store.folder, options)
         self._machine_room = machine_room(self.cohort, self.suite)
         self._shares_users_code = shares_users_code(self.cohort)
@@ -93,7 +93,7 @@ class Runner:
         try:
             while True:
                 while episode := self._next(schedule, len(playing)):
-                    playing[asyncio.create_task(self._settle(episode, self._budget.open()))] = episode
+                    playing[asyncio.create_task(self._settle(episode, self.budget.open()))] = episode
                 if not playing:
                     break
                 # The time-out lets a limit that has risen take effect.
@@ -109,7 +109,7 @@ class Runner:
             raise self._stop
 
     def record(self, episode: Episode) -> EpisodeRecord | None:
-        return self._store.record(episode.arm, episode.task.id, episode.repeat)
+        return self._store.record(*episode.key)
 
     def trace(self, episode: Episode) -> Trace:
         return read_trace(self._trace_path(episode))
@@ -118,16 +118,9 @@ class Runner:
         self._store.write(self.folder / relative, data)
 
     def model(self, spec: ModelSpec, task: Task) -> BaseChatModel:
-        """A model with the run's retries, for a call outside any episode. Pass what it used to `spend`."""
+        """A model with the run's retries, for a call outside any episode. Pass its use to `budget.spend`."""
         self._check_limits()
         return self._player.model(task, Meter(self.cohort.budget), spec)
-
-    def spend(self, tokens: int, cost: float) -> None:
-        self._budget.spend(tokens, cost)
-
-    def spent(self) -> Amount:
-        """What the run has paid over all its starts, with the episodes under way."""
-        return self._budget.paid()
 
     def _unfinished(self, episodes: Iterable[Episode]) -> Iterator[Episode]:
         """Earlier faults go last: some always recur, and must not use up a budget first."""
@@ -162,7 +155,7 @@ class Runner:
 
     def _next(self, schedule: Schedule, under_way: int) -> Episode | None:
         """The episode to start now, if any may."""
-        if self._stop or under_way >= self._room() or not self._budget.covers_another_episode():
+        if self._stop or under_way >= self._room() or not self.budget.covers_another_episode():
             return None
         try:
             if episode := schedule.take():
@@ -202,7 +195,7 @@ class Runner:
                 return
             if not isinstance(episode.agent, DoNothing) or self.cohort.judge:
                 replies = Replies(self._sources.known(episode, self._manifest.arms), self.secrets)
-            steps = episode_steps(replies, partial(self._budget.send, account), self.throttles)
+            steps = episode_steps(replies, partial(self.budget.send, account), self.throttles)
             if record and trace and judges_only:
                 played = await self._player.judge_again(episode, record, trace, steps)
             else:
@@ -216,7 +209,7 @@ class Runner:
                 with suppress(RunStopped):  # The next start answers from these, and does not pay again.
                     self._keep_replies(episode, replies.dump(interrupted=True))
             is_typical = bool(played) and not (judges_only or isinstance(episode.agent, DoNothing))
-            self._budget.close(account, is_typical=is_typical)
+            self.budget.close(account, is_typical=is_typical)
 
     async def _play(
         self, episode: Episode, replies: Replies, steps: Sequence[Step], mark: WriteMark | None
@@ -258,7 +251,7 @@ class Runner:
             self._keep_replies(episode, replies.dump())
             self.replies += len(replies.kept)
             self.reused_replies += sum(not reply.paid for reply in replies.kept)
-        self._store.save(episode.arm, episode.task.id, episode.repeat, played.record_json, played.trace_json)
+        self._store.save(*episode.key, played.record_json, played.trace_json)
         mark.remove()
         self._send(episode)
         for note in (each for each in played.notes if each not in self._manifest.notes):
@@ -278,7 +271,7 @@ class Runner:
         self.progress.advance(self.record(episode), played.cost)
 
     def _keep_replies(self, episode: Episode, data: bytes | None) -> None:
-        path = replies_path(self.folder, episode.arm, episode.task.id, episode.repeat)
+        path = replies_path(self.folder, *episode.key)
         if data:
             self._store.write(path, data)
         else:
@@ -293,10 +286,10 @@ class Runner:
             raise self._store.failure
         if self._faults_in_a_row >= MAX_FAULTS_IN_A_ROW:
             raise RunStopped(f"{self._faults_in_a_row} episodes in a row could not run. {self.last_fault}")
-        self._budget.check()
+        self.budget.check()
         limit = self.cohort.budget.run_seconds
         if limit is not None and time.monotonic() - self._started >= limit:
             raise RunStopped(f"The budget run_seconds = {limit:g} is spent; raise it in the cohort file.")
 
     def _trace_path(self, episode: Episode) -> Path:
-        return trace_path(self.folder, episode.arm, episode.task.id, episode.repeat)
+        return trace_path(self.folder, *episode.key)

@@ -36,7 +36,7 @@ class WriteMark:
     """
 
     def __init__(self, folder: Path, episode: Episode) -> None:
-        name = record_path(folder, episode.arm, episode.task.id, episode.repeat).stem
+        name = record_path(folder, *episode.key).stem
         self._path = folder / _WRITING / f"{name}.txt"
         self._is_done = False
 

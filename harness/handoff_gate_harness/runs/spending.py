@@ -33,7 +33,7 @@ POLL_SECONDS = 0.05
 
 
 class Amount(NamedTuple):
-    tokens: float = 0
+    tokens: int = 0
     cost: float = 0
 
 
@@ -49,7 +49,7 @@ class Account:
 class RunBudget:
     def __init__(self, budget: Budget, store: Store) -> None:
         self._budget, self._store = budget, store
-        self._limit = Amount(budget.run_tokens or inf, budget.run_cost or inf)
+        self._limits = {"run_tokens": budget.run_tokens or inf, "run_cost": budget.run_cost or inf}
         self._is_limited = bool(budget.run_tokens or budget.run_cost)
         self._spent = store.spending()
         self._open: list[Account] = []
@@ -59,7 +59,7 @@ class RunBudget:
 
     def check(self) -> None:
         """Raises if nothing is left."""
-        for name, spent, limit in zip(("run_tokens", "run_cost"), self.paid(), self._limit, strict=True):
+        for (name, limit), spent in zip(self._limits.items(), self.paid(), strict=True):
             if spent >= limit:
                 where = "with --max-cost" if name == "run_cost" else "in the cohort file"
                 raise RunStopped(f"The budget {name} = {limit:g} is spent; raise it {where}.")
@@ -70,7 +70,8 @@ class RunBudget:
         if self._dearest_episode:
             return self._covers([self._dearest_episode] * len(self._open))
         if self._dearest_call:
-            return self._covers([_times(self._dearest_call, self._budget.model_calls)] * len(self._open))
+            calls = self._budget.model_calls * len(self._open)
+            return self._covers([Amount(self._dearest_call.tokens * calls, self._dearest_call.cost * calls)])
         return False
 
     def open(self) -> Account:
@@ -88,11 +89,11 @@ class RunBudget:
             self._open.remove(account)
             if is_typical:
                 self._dearest_episode = _larger(self._dearest_episode, account.paid)
-            self.spend(int(account.paid.tokens), account.paid.cost)
+            self.spend(account.paid)
 
-    def spend(self, tokens: int, cost: float) -> None:
-        if tokens:
-            self._spent = Spending(tokens=self._spent.tokens + tokens, cost=self._spent.cost + cost)
+    def spend(self, paid: Amount) -> None:
+        if paid.tokens:
+            self._spent = Spending(tokens=self._spent.tokens + paid.tokens, cost=self._spent.cost + paid.cost)
             self._store.save_spending(self._spent)
 
     async def send(self, account: Account, call: ModelCall, send: Send) -> ChatResult:
@@ -104,8 +105,7 @@ class RunBudget:
         paid = Amount()
         try:
             result = await send()
-            use, cost = call.bill(result)
-            paid = Amount(use.input + use.output if use else 0, cost or 0)
+            paid = Amount(call.bill(result).tokens, call.bill(result).cost or 0)
             return result
         finally:
             with self._lock:
@@ -140,7 +140,7 @@ class RunBudget:
 
     def _covers(self, expected: list[Amount]) -> bool:
         total = _sum([self.paid(), *expected])
-        return total.tokens < self._limit.tokens and total.cost < self._limit.cost
+        return total.tokens < self._limits["run_tokens"] and total.cost < self._limits["run_cost"]
 
 
 def with_usual_budget(cohort: Cohort, suite: Suite, stored: Manifest | None, cap: float | None) -> Cohort:
@@ -171,8 +171,4 @@ def _sum(amounts: Iterable[Amount]) -> Amount:
 
 
 def _larger(one: Amount | None, other: Amount) -> Amount:
-    return Amount(*map(max, one, other)) if one else other
-
-
-def _times(amount: Amount, factor: int) -> Amount:
-    return Amount(amount.tokens * factor, amount.cost * factor)
+    return Amount(max(one.tokens, other.tokens), max(one.cost, other.cost)) if one else other

@@ -8,7 +8,6 @@ from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import replace
 from functools import partial
-from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +23,7 @@ from handoff_gate_harness.suites.cases import Case, CaseSuite
 from handoff_gate_harness.suites.datasets import dataset_rows
 from handoff_gate_harness.suites.playback.suite import RecordedSuite
 from handoff_gate_harness.suites.protocol import Suite, Task, asked_for
-from handoff_gate_harness.user_code.fingerprints import fingerprint
+from handoff_gate_harness.user_code.fingerprints import digest, fingerprint, stable_json
 from handoff_gate_harness.user_code.loading import load_object
 
 DATASET = "langfuse:"
@@ -105,8 +104,8 @@ class _RowSuite(CaseSuite):
         )
 
     def _fingerprint_of_judge(self, case: Case) -> dict[str, str]:
-        given = json.dumps(self._given(self._rows[case.id]), sort_keys=True, default=str)
-        return {"the judge": self._judge_code, "the expected answer": _digest(given)}
+        given = stable_json(self._given(self._rows[case.id]))
+        return {"the judge": self._judge_code, "the expected answer": digest([given])}
 
 
 def _instruction_and_fields(row: CaseRow) -> tuple[str | list[str], dict[str, Any]]:
@@ -144,17 +143,14 @@ def _judge_of(cohort: Cohort, rows: Sequence[CaseRow]) -> tuple[Callable[..., An
     """The judge of answers, a phrase that names it, and a digest of it."""
     spec = cohort.judge
     if spec and spec.function:
-        return (
-            _users_judge(spec.function, cohort.folder),
-            spec.function,
-            fingerprint(spec.function, cohort.folder),
-        )
+        judge = _users_judge(spec.function, cohort.folder)
+        return judge, spec.function, fingerprint(spec.function, cohort.folder)
     model = (spec.model or cohort.model) if spec else None
     if model and model.scripted:
         raise InputError('A model judge needs a real model; add model = "provider:name" under [judge].')
     if spec and spec.rubric and model:
         name = f"the model {model.name}, with a rubric"
-        return partial(meets_rubric, rubric=spec.rubric), name, _digest(name + spec.rubric)
+        return partial(meets_rubric, rubric=spec.rubric), name, digest([name + spec.rubric])
     for row in rows:
         if row.expected is None and not (row.expected_calls or row.forbidden_calls):
             raise InputError(
@@ -179,25 +175,17 @@ def _users_judge(reference: str, folder: Path | None) -> Any:
     return judge
 
 
-def _digest(text: str) -> str:
-    return sha256(text.encode(errors="replace")).hexdigest()[:16]
-
-
 def _with_ids(rows: Sequence[CaseRow]) -> list[CaseRow]:
     """A case without an id is named after its input, so that adding or sorting rows renames no case."""
     named: dict[str, CaseRow] = {}
     copies: Counter[str] = Counter()
     for row in rows:
         if not (name := row.id):
-            text = (
-                row.input
-                if isinstance(row.input, str)
-                else json.dumps(row.input, sort_keys=True, default=str)
-            )
+            text = row.input if isinstance(row.input, str) else stable_json(row.input)
             words = "-".join(re.findall(r"\w+", text[:200].lower())[:4])[:24]
             if row.config or row.fields:  # One request is another case for another customer.
-                text += json.dumps([row.config, row.fields], sort_keys=True, default=str)
-            name = f"{words or 'case'}-{_digest(text)[:6]}"
+                text += stable_json([row.config, row.fields])
+            name = f"{words or 'case'}-{digest([text])[:6]}"
             copies[name] += 1
             name += f"-{copies[name]}" if copies[name] > 1 else ""
         if name in named:

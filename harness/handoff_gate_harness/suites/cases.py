@@ -1,16 +1,15 @@
 """The short way to write a suite: a list of instructions, each with a judge."""
 
-from __future__ import annotations
-
 import asyncio
 import json
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, replace
-from hashlib import sha256
 from inspect import isawaitable
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+from langchain_core.tools import BaseTool
 
 from handoff_gate_evals.errors import InputError
 from handoff_gate_evals.records.episode import AGENT_ERROR
@@ -26,12 +25,8 @@ from handoff_gate_harness.suites.protocol import (
     Verdict,
     asked_for,
 )
-from handoff_gate_harness.user_code.fingerprints import fingerprint_once
+from handoff_gate_harness.user_code.fingerprints import digest, fingerprint_once, stable_json
 from handoff_gate_harness.user_code.references import reaches_outside, shares_data
-
-if TYPE_CHECKING:
-    from langchain_core.tools import BaseTool
-
 
 _CRASHES = {
     *(AGENT_ERROR, "context_overflow"),
@@ -112,7 +107,7 @@ class CaseSuite(Suite):
 
     def _fingerprint(self, case: Case) -> dict[str, str]:
         calls = json.dumps([case.expected_calls, case.forbidden_calls], sort_keys=True, default=repr)
-        return self._fingerprint_of_judge(case) | {"the listed calls": _digest(calls)}
+        return self._fingerprint_of_judge(case) | {"the listed calls": digest([calls], 12)}
 
     def _fingerprint_of_judge(self, case: Case) -> dict[str, str]:
         return {
@@ -148,12 +143,8 @@ class CaseSuite(Suite):
 
 
 def _version(case: Case) -> str:
-    given = (json.dumps(each, sort_keys=True, default=str) for each in (case.input, case.config) if each)
-    return _digest("\0".join(case.turns) + "".join(given))
-
-
-def _digest(text: str) -> str:
-    return sha256(text.encode(errors="replace")).hexdigest()[:12]
+    given = (stable_json(each) for each in (case.input, case.config) if each)
+    return digest(["\0".join(case.turns) + "".join(given)], 12)
 
 
 class _CaseEnvironment(FixedTurns):
@@ -181,21 +172,19 @@ class _CaseEnvironment(FixedTurns):
         case = self._case
         unmet = unmet_calls(case.expected_calls, case.forbidden_calls, needed.get("tool_calls", ()))
         try:
-            verdict = await self._judge_answer(
-                answer or "", {name: needed[name] for name in self._judge_needs}
-            )
+            verdict = await self._judge_answer(answer or "", needed)
         except CannotTell:
             if not unmet:
                 raise
             verdict = Verdict(False)
         if not unmet:
             return verdict
-        others = [verdict.failed_tests] if isinstance(verdict.failed_tests, str) else verdict.failed_tests
-        return replace(verdict, success=False, failed_tests=[*unmet, *others])
+        return replace(verdict, success=False, failed_tests=[*unmet, *verdict.failed_tests])
 
     async def _judge_answer(self, answer: str, needed: Mapping[str, Any]) -> Verdict:
         if self._case.judge is None:
             return Verdict(True)
         # A plain judge gets a thread, where it holds up no other episode and can be given up on.
-        grade = await asyncio.to_thread(self._case.judge, answer, **needed)
+        asked = {name: needed[name] for name in self._judge_needs}
+        grade = await asyncio.to_thread(self._case.judge, answer, **asked)
         return verdict_from(await grade if isawaitable(grade) else grade)

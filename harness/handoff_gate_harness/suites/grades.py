@@ -23,7 +23,9 @@ _REASON_FIELDS = ("reason", "reasoning", "comment", "explanation", "feedback")
 def verdict_from(grade: object) -> Verdict:
     """Raises `InputError`, which names the shape, for anything that could mean either."""
     if isinstance(grade, Verdict):
-        return replace(grade, success=_flag(grade.success, grade), scores=_scores(grade.scores))
+        failed = [grade.failed_tests] if isinstance(grade.failed_tests, str) else grade.failed_tests
+        success, scores = _flag(grade.success, grade), _scores(grade.scores)
+        return replace(grade, success=success, scores=scores, failed_tests=failed)
     if isinstance(grade, bool | np.bool_):
         return Verdict(bool(grade))
     # `re.search(...)` and `answer and ...` give these where they mean true and false.

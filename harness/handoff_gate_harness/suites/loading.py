@@ -5,13 +5,11 @@ from collections.abc import Mapping, Sequence
 
 from handoff_gate_cohorts.cohort import Cohort, Given
 from handoff_gate_evals.errors import InputError
-from handoff_gate_harness.errors import InfrastructureError
-from handoff_gate_harness.secrets import Secrets
 from handoff_gate_harness.suites.case_files import cases_suite, names_cases
 from handoff_gate_harness.suites.cases import Case, CaseSuite
 from handoff_gate_harness.suites.protocol import Suite
 from handoff_gate_harness.user_code.fingerprints import fingerprint
-from handoff_gate_harness.user_code.loading import load_object
+from handoff_gate_harness.user_code.loading import blamed_on, load_object
 
 SUITES = {
     "appworld": "handoff_gate_harness.suites.appworld:AppWorldSuite",
@@ -45,12 +43,8 @@ def load_suite(cohort: Cohort) -> Suite:
             signature.bind(**options)
         except TypeError as error:
             raise InputError(f"Suite {cohort.suite}: {error}; correct [suite_options].") from None
-        try:
+        with blamed_on(f"Suite {cohort.suite}"):
             found = found(**options)
-        except (InputError, InfrastructureError):
-            raise
-        except Exception as error:
-            raise InputError(f"Suite {cohort.suite} raised {Secrets().describe(error)}; mend it.") from error
     if isinstance(found, Sequence) and all(isinstance(case, Case) for case in found):
         return CaseSuite(found)
     if isinstance(found, list) and isinstance(reference, Given):

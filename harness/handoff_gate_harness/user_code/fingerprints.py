@@ -6,6 +6,7 @@ top-level statements that a name depends on count, followed through the user's o
 
 import ast
 import inspect
+import json
 import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping
@@ -71,7 +72,7 @@ def _traced(reference: str, folder: Path | None) -> tuple[str, list[Dependency]]
 def _traced_by_name(reference: str, folder: Path | None) -> tuple[str, list[Dependency]]:
     module, name = locate(reference, folder)
     seen: set[object] = set()
-    return digest(_definitions(_source_of(module), [name.partition(".")[0]], seen)), _dependencies_in(seen)
+    return digest(_definitions(_parsed(vars(module)), [name.partition(".")[0]], seen)), _dependencies_in(seen)
 
 
 def _dependencies_in(seen: set[Any]) -> list[Dependency]:
@@ -88,8 +89,14 @@ def fingerprint_once(function: object) -> str:
     return _KNOWN[id(function)][1]
 
 
-def digest(parts: Iterable[str]) -> str:
-    return sha256("\n".join(parts).encode(errors="replace")).hexdigest()[:16]
+def digest(parts: Iterable[str], length: int = 16) -> str:
+    """A short hash. Run folders hold these, so no use of it may change its parts or its length."""
+    return sha256("\n".join(parts).encode(errors="replace")).hexdigest()[:length]
+
+
+def stable_json(value: object) -> str:
+    """The same text for equal data, to take a digest of."""
+    return json.dumps(value, sort_keys=True, default=str)
 
 
 def _parts(value: Any, seen: set[object]) -> Iterator[str]:
@@ -103,7 +110,7 @@ def _parts(value: Any, seen: set[object]) -> Iterator[str]:
         elif isinstance(value, set | frozenset):
             yield from sorted(repr(item) for item in value if isinstance(item, _PLAIN))
         elif own_file(module := inspect.getmodule(type(value))):
-            yield from _definitions(_source_of(module), [type(value).__name__], seen)
+            yield from _definitions(_parsed(vars(module)), [type(value).__name__], seen)
         else:
             yield getattr(value, "__qualname__", type(value).__name__)
         if isinstance(value, Mapping):
@@ -146,10 +153,6 @@ def _parsed(namespace: Mapping[str, Any]) -> _Source:
     source = _source_at(namespace.get("__file__"), namespace.get("__package__") or "")
     source.values = namespace
     return source
-
-
-def _source_of(module: Any) -> _Source:
-    return _parsed(vars(module))
 
 
 def _changed_by(node: ast.AST) -> Iterator[str]:
@@ -215,7 +218,7 @@ def _imported(
 def _users_source(name: str) -> _Source | None:
     """A module of the user's, whether or not it has been imported yet."""
     if module := sys.modules.get(name):
-        return _source_of(module) if own_file(module) else None
+        return _parsed(vars(module)) if own_file(module) else None
     parent = name.rpartition(".")[0]
     search = getattr(sys.modules.get(parent), "__path__", []) if parent else None
     spec = PathFinder.find_spec(name, search)

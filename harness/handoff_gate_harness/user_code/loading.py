@@ -4,6 +4,8 @@ import importlib
 import re
 import sys
 import sysconfig
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import reduce
 from importlib.machinery import PathFinder
 from pathlib import Path
@@ -12,6 +14,8 @@ from typing import Any
 
 from handoff_gate_cohorts.cohort import Given
 from handoff_gate_evals.errors import InputError
+from handoff_gate_evals.transient import is_transient
+from handoff_gate_harness.errors import InfrastructureError
 from handoff_gate_harness.secrets import Secrets
 
 _FILES: dict[Path, ModuleType] = {}
@@ -30,6 +34,20 @@ def load_object(reference: str, folder: Path | None = None) -> Any:
         raise InputError(f"Cannot load '{reference}' ({error}); name something that it defines.") from error
 
 
+@contextmanager
+def blamed_on(reference: str | None) -> Iterator[None]:
+    """A hook or a factory that fails says nothing about the agent. Unless it is an outage, it would recur."""
+    try:
+        yield
+    except (InputError, InfrastructureError):
+        raise
+    except (Exception, SystemExit) as error:
+        failure = f"{reference} raised {Secrets().describe(error)}"
+        if is_transient(error):
+            raise InfrastructureError(failure) from error
+        raise InputError(f"{failure}; mend it.") from error
+
+
 def locate(reference: str, folder: Path | None) -> tuple[ModuleType, str]:
     """The module of a reference, and the name in it."""
     places = [path for path in (folder, Path.cwd()) if path]
@@ -43,7 +61,7 @@ def locate(reference: str, folder: Path | None) -> tuple[ModuleType, str]:
     except (Exception, SystemExit) as error:  # A user's module can raise anything.
         raise InputError(
             f"Cannot load '{reference}' ({Secrets().describe(error)}); give ./file.py:name, or module:name "
-            "for a module that is installed or lies beside the cohort file, and see that it imports."
+            "for a module that is installed, lies here or lies beside a cohort file, and see that it imports."
         ) from error
 
 

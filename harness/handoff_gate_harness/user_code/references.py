@@ -1,7 +1,7 @@
 """The live values that a user's function, tool or graph refers to."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dis import get_instructions
 from functools import partial
@@ -22,19 +22,28 @@ _CELLS_OF_A_CASE = ("input", "expected", "case")
 _INERT_MODULES = ("re", "json", "math", "string", "decimal", "difflib")
 
 
-def held_by(*code: object) -> Iterator[Any]:
-    """Everything that can be reached from `code` through the user's own functions, tools and graphs."""
-    waiting, seen = list(code), {}
+def reachable(starts: Iterable[object], neighbours: Callable[[Any], Iterable[Any]]) -> Iterator[Any]:
+    """The `starts`, their `neighbours`, theirs and so on, each once."""
+    waiting, seen = list(starts), {}
     while waiting:
         if id(value := waiting.pop()) not in seen:
-            seen[id(value)] = value
+            seen[id(value)] = value  # Holding it keeps its id from being used again.
             yield value
-            waiting += [*bound_values(value), *parts_of_graph(value)]
-            if isinstance(value, FunctionType) and is_users_function(value):
-                names = names_in(value.__code__)
-                used = [value.__globals__[name] for name in names if name in value.__globals__]
-                modules = [vars(each) for each in used if isinstance(each, ModuleType) and own_file(each)]
-                waiting += [*used, *(module[name] for module in modules for name in names if name in module)]
+            waiting += neighbours(value)
+
+
+def held_by(*code: object) -> Iterator[Any]:
+    """Everything that can be reached from `code` through the user's own functions, tools and graphs."""
+    return reachable(code, lambda value: [*bound_values(value), *parts_of_graph(value), *_globals_of(value)])
+
+
+def _globals_of(value: object) -> list[Any]:
+    if not (isinstance(value, FunctionType) and is_users_function(value)):
+        return []
+    names = names_in(value.__code__)
+    used = [value.__globals__[name] for name in names if name in value.__globals__]
+    modules = [vars(each) for each in used if isinstance(each, ModuleType) and own_file(each)]
+    return [*used, *(module[name] for module in modules for name in names if name in module)]
 
 
 def shares_data(function: object, others: Iterable[object]) -> bool:

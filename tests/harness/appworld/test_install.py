@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from handoff_gate_harness.cache import built_once
 from handoff_gate_harness.errors import InfrastructureError
 from handoff_gate_harness.suites.appworld import install
 
@@ -47,7 +48,7 @@ def test_after_a_kill_two_set_ups_at_once_build_one_whole_world(cache, starter_r
             *steps, root = second.stdout.read().splitlines()
         assert first.stdout.read().splitlines() == [root]
 
-    assert steps == ["Waiting for another process that is setting up AppWorld"]
+    assert steps == ["Waiting for another process that is setting up appworld"]
     assert folders(cache) == [Path(root).name]
     files = [
         {path.relative_to(top) for path in top.glob("data/**/*.*")} for top in (Path(root), starter_root)
@@ -61,16 +62,16 @@ def test_ctrl_c_leaves_nothing_half_built(cache):
         raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        install._built_once("thing", PROOF, interrupted, print)
+        built_once(cache / "thing", PROOF, interrupted, print)
     assert folders(cache) == []
-    assert (install._built_once("thing", PROOF, build, print) / PROOF).exists()
+    assert (built_once(cache / "thing", PROOF, build, print) / PROOF).exists()
 
 
 def test_what_is_built_is_built_again_only_if_it_is_damaged(cache):
-    proof = install._built_once("thing", PROOF, build, print) / PROOF
-    install._built_once("thing", PROOF, lambda _: pytest.fail("built twice"), print)
+    proof = built_once(cache / "thing", PROOF, build, print) / PROOF
+    built_once(cache / "thing", PROOF, lambda _: pytest.fail("built twice"), print)
     proof.unlink()
-    install._built_once("thing", PROOF, build, print)
+    built_once(cache / "thing", PROOF, build, print)
     assert proof.exists()
 
 

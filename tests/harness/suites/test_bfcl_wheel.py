@@ -23,7 +23,7 @@ def test_a_failed_fetch_says_what_to_check_and_leaves_nothing(tmp_path, monkeypa
 
 @pytest.mark.full
 def test_first_use_fetches_two_wheels_once_and_clears_an_interrupted_fetch(tmp_path):
-    (tmp_path / "cache/bfcl/partial-old/site").mkdir(parents=True)
+    (tmp_path / f"cache/bfcl/{wheel.VERSION}.partial-old/site").mkdir(parents=True)
     steps = []
     folder = wheel.install(steps.append)
     assert wheel.install(steps.append) == folder

@@ -5,18 +5,14 @@ import os
 import shutil
 import subprocess
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
-from tempfile import mkdtemp
 
-from filelock import FileLock, Timeout
 from uv import find_uv_bin
 
 from handoff_gate_cohorts.starter import WORLD_SOURCE
-from handoff_gate_harness.cache import cache_dir
+from handoff_gate_harness.cache import Progress, built_once, cache_dir
 from handoff_gate_harness.errors import InfrastructureError
-
-Progress = Callable[[str], None]
 
 VERSION = "0.1.3.post1"
 CONSTRAINTS = Path(__file__).with_name("constraints.txt")
@@ -45,7 +41,8 @@ def side_python(progress: Progress) -> Path:
         progress("Unpacking AppWorld's apps (once)")
         _run("unpack AppWorld's apps", folder, folder / _PYTHON, "-m", "appworld.cli", "install")
 
-    return _built_once(_environment_name(), _PYTHON, build, progress) / _PYTHON
+    name = f"env-{VERSION}-py{_PYTHON_VERSION}-{digest([CONSTRAINTS])}"
+    return built_once(_home() / name, _PYTHON, build, progress) / _PYTHON
 
 
 def starter_version() -> str:
@@ -58,7 +55,7 @@ def starter_root(python: Path, progress: Progress) -> Path:
         progress("Generating the starter world (once)")
         _run("generate the starter world", folder, python, "-P", WORLD_SOURCE / "build.py")
 
-    return _built_once(_starter_name(), _TASKS, build, progress)
+    return built_once(_home() / f"starter-{VERSION}-{starter_version()}", _TASKS, build, progress)
 
 
 def download_root() -> Path:
@@ -74,7 +71,7 @@ def download(python: Path, progress: Progress) -> Path:
         if not (folder / _TASKS).is_dir():  # the command exits 0 after an HTTP error
             raise InfrastructureError(f"Could not {what} ({last_line(output)}). {fix}")
 
-    return _built_once(download_root().name, _TASKS, build, progress)
+    return built_once(download_root(), _TASKS, build, progress)
 
 
 def side_environ() -> dict[str, str]:
@@ -100,50 +97,6 @@ def last_line(output: str) -> str:
 
 def _home() -> Path:
     return cache_dir() / "appworld"
-
-
-def _environment_name() -> str:
-    return f"env-{VERSION}-py{_PYTHON_VERSION}-{digest([CONSTRAINTS])}"
-
-
-def _starter_name() -> str:
-    return f"starter-{VERSION}-{starter_version()}"
-
-
-def _built_once(name: str, proof: Path, build: Callable[[Path], None], progress: Progress) -> Path:
-    """The cache folder `name`. It is built under another name and renamed, so it is whole or absent."""
-    target = _home() / name
-    if (target / proof).exists():
-        return target
-    try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(target.with_name(f"{name}.lock"))
-        try:
-            lock.acquire(blocking=False)
-        except Timeout:
-            progress("Waiting for another process that is setting up AppWorld")
-            lock.acquire()
-        try:
-            if not (target / proof).exists():
-                _replace(target, build)
-        finally:
-            lock.release()
-    except OSError as error:
-        fix = "Set HANDOFF_GATE_CACHE to a writable folder with 400 MB free."
-        raise InfrastructureError(f"Could not set up AppWorld in the cache ({error}). {fix}") from error
-    return target
-
-
-def _replace(target: Path, build: Callable[[Path], None]) -> None:
-    for leftover in (target, *target.parent.glob(f"{target.name}.partial-*")):
-        shutil.rmtree(leftover, ignore_errors=True)
-    # A new name each time: a step that a killed run started may still be writing to the last one.
-    partial = Path(mkdtemp(prefix=f"{target.name}.partial-", dir=target.parent))
-    try:
-        build(partial)
-        partial.rename(target)
-    finally:
-        shutil.rmtree(partial, ignore_errors=True)
 
 
 def _run(what: str, folder: Path, *command: str | Path, fix: str = "Mend that and run again.") -> str:

@@ -1,27 +1,23 @@
 """The suite: it selects tasks, sets up what they need, and opens them on pooled servers."""
 
-from __future__ import annotations
-
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 from difflib import get_close_matches
-from functools import cached_property
 from pathlib import Path
 from types import MappingProxyType
-from typing import TYPE_CHECKING
+
+from langchain_core.language_models import BaseChatModel
 
 from handoff_gate_cohorts import starter
+from handoff_gate_cohorts.starter.playbooks import VARIANTS, playbook
 from handoff_gate_evals.errors import InputError
+from handoff_gate_graphs.scripted import ScriptedModel
 from handoff_gate_harness.suites.appworld import install
 from handoff_gate_harness.suites.appworld.apis import read_apis
+from handoff_gate_harness.suites.appworld.environment import ApiTool, AppWorldEnvironment
 from handoff_gate_harness.suites.appworld.official import SPLITS, OfficialData, could_be_official
 from handoff_gate_harness.suites.appworld.pool import Pool
 from handoff_gate_harness.suites.protocol import Environment, Suite, Task
-
-if TYPE_CHECKING:
-    from langchain_core.language_models import BaseChatModel
-
-    from handoff_gate_harness.suites.appworld.environment import ApiTool
 
 STARTER = "starter"
 STARTER_NOTE = "The starter tasks are ours, on AppWorld's engine and judge; they give no AppWorld score."
@@ -34,15 +30,9 @@ class DataRoot:
     """An AppWorld root, with its servers and its tools."""
 
     def __init__(self, python: Path, root: Path) -> None:
-        self.root = root
-        self.pool = Pool(python, root)
+        self.root, self.pool = root, Pool(python, root)
+        self.tools = [ApiTool.of(api) for api in read_apis(root)]
         self.pool.launcher()  # AppWorld loads while the runner does
-
-    @cached_property
-    def tools(self) -> list[ApiTool]:
-        from handoff_gate_harness.suites.appworld.environment import ApiTool
-
-        return [ApiTool.of(api) for api in read_apis(self.root)]
 
 
 class AppWorldSuite(Suite):
@@ -77,8 +67,6 @@ class AppWorldSuite(Suite):
             raise _no_script(names[0])
 
     def check_script(self, variant: str | None) -> None:
-        from handoff_gate_cohorts.starter.playbooks import VARIANTS
-
         if variant is not None and variant not in VARIANTS:
             known = ", ".join(f"scripted:{name}" for name in VARIANTS)
             raise InputError(f"There is no model scripted:{variant} for AppWorld; use scripted, {known}.")
@@ -120,8 +108,6 @@ class AppWorldSuite(Suite):
 
     @asynccontextmanager
     async def open(self, task: Task) -> AsyncIterator[Environment]:
-        from handoff_gate_harness.suites.appworld.environment import AppWorldEnvironment
-
         world = self._starter_world if task.id in starter.strata() else self._official_world
         if world is None:
             raise RuntimeError(f"Call prepare([{task.id!r}], ...) before opening that task.")
@@ -133,9 +119,6 @@ class AppWorldSuite(Suite):
                 environment.close()
 
     def scripted_model(self, task: Task, variant: str | None) -> BaseChatModel:
-        from handoff_gate_cohorts.starter.playbooks import playbook
-        from handoff_gate_graphs.scripted import ScriptedModel
-
         if task.id not in starter.strata():
             raise _no_script(task.id)
         self.check_script(variant)

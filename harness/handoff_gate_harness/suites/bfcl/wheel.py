@@ -1,19 +1,15 @@
 """Fetches BFCL's wheel into the cache, without the gigabytes of dependencies that it declares."""
 
 import importlib
-import os
-import shutil
 import subprocess
 import sys
-import tempfile
-from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from types import ModuleType
 
-from filelock import FileLock
 from uv import find_uv_bin
 
-from handoff_gate_harness.cache import cache_dir
+from handoff_gate_harness.cache import Progress, built_once, cache_dir
 from handoff_gate_harness.errors import InfrastructureError
 
 VERSION = "2026.3.23"
@@ -21,28 +17,11 @@ WHEELS = {
     f"bfcl-eval=={VERSION}": "3bb6dfa5f0c68ad403c9ec50b00db2bb3b4cc9b38ab1ff33f48fe30d853d3a0a",
     "mpmath==1.3.0": "a0b2b9fe80bbcd81a6647ff13108738cfb482d481d826cc0e02f5b35e5c88d2c",  # for MathAPI
 }
-TIMEOUT_SECONDS = 300
 
 
-def install(progress: Callable[[str], None] = lambda _: None) -> Path:
-    """Fetches `bfcl_eval` if it is missing, and returns its folder, which appears whole or not at all."""
-    home = cache_dir() / "bfcl"
-    folder = home / VERSION
-    if folder.is_dir():
-        return folder
-    try:
-        home.mkdir(parents=True, exist_ok=True)
-        with FileLock(home / "install.lock"):
-            if not folder.is_dir():
-                progress(f"Fetching BFCL {VERSION} (2 MB, once)")
-                for interrupted in home.glob("partial-*"):
-                    shutil.rmtree(interrupted, ignore_errors=True)
-                with tempfile.TemporaryDirectory(prefix="partial-", dir=home) as partial:
-                    _install(Path(partial, "site"))
-                    Path(partial, "site").rename(folder)
-    except (OSError, subprocess.TimeoutExpired) as error:
-        raise InfrastructureError(f"BFCL could not be installed in {home}: {error}") from error
-    return folder
+def install(progress: Progress = lambda _: None) -> Path:
+    """Fetches `bfcl_eval` if it is missing, and returns its folder."""
+    return built_once(cache_dir() / "bfcl" / VERSION, Path("bfcl_eval"), partial(_fetch, progress), progress)
 
 
 def bfcl_module(name: str) -> ModuleType:
@@ -57,15 +36,13 @@ def bfcl_module(name: str) -> ModuleType:
     return sys.modules[name]
 
 
-def _install(target: Path) -> None:
+def _fetch(progress: Progress, target: Path) -> None:
+    progress(f"Fetching BFCL {VERSION} (2 MB, once)")
     command = [find_uv_bin(), "pip", "install", "--quiet", f"--python={sys.executable}", f"--target={target}"]
     # Copies, because the default links would tie this folder to uv's own cache.
     command += ["--link-mode=copy", "--no-deps", "--only-binary=:all:", "--require-hashes", "-r", "-"]
     pins = "".join(f"{wheel} --hash=sha256:{sha256}\n" for wheel, sha256 in WHEELS.items())
-    env = os.environ | {"NO_COLOR": "1"}
-    done = subprocess.run(
-        command, input=pins, env=env, capture_output=True, text=True, timeout=TIMEOUT_SECONDS
-    )
+    done = subprocess.run([*command, "--color=never"], input=pins, capture_output=True, text=True)
     if done.returncode:
         raise InfrastructureError(
             f"uv could not fetch bfcl-eval {VERSION}: {' '.join(done.stderr.split())} "

@@ -2,7 +2,7 @@
 
 import gzip
 import json
-from collections.abc import Coroutine, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
@@ -13,6 +13,7 @@ from typing import Any
 from langchain_core.tools import ToolException
 from pydantic import ValidationError, validate_call
 
+from handoff_gate_harness.event_loop import finish
 from handoff_gate_harness.suites.tau.data import TauTask, path
 
 
@@ -73,7 +74,7 @@ class TauWorld:
             result = (
                 validate_call(method)(**arguments) if method else self.domain.tools[name].tool(**arguments)
             )
-            result = _finish(result) if iscoroutine(result) else result
+            result = finish(result) if iscoroutine(result) else result
         except ValidationError as error:
             faults = (f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors())
             raise ToolException(f"Error: {'; '.join(faults)}") from error
@@ -97,12 +98,3 @@ def reference_changes(entry: TauTask) -> dict[str, str]:
 
 def _canonical(row: Any) -> str:
     return "" if row is None else json.dumps(row.model_dump(), sort_keys=True, default=str)
-
-
-def _finish(call: Coroutine[Any, Any, Any]) -> Any:
-    """The two tools without a database are coroutines that never wait."""
-    try:
-        call.send(None)
-    except StopIteration as done:
-        return done.value
-    raise RuntimeError("the tool waited")
