@@ -3,9 +3,10 @@
 import pytest
 from langchain.agents import create_agent
 from langchain_core.tools import tool
-from langgraph.graph import END, START, MessagesState, StateGraph
+from langgraph.graph import END, START, StateGraph
 from langgraph.types import Command, Send
 
+from handoff_gate import GateState, HandoffGate
 from handoff_gate.testing import call, scripted_model
 from handoff_gate_harness import compare
 from tests.support.toy import acted
@@ -20,23 +21,27 @@ def send_email(to: str) -> str:
 mailer = create_agent(scripted_model(call("send_email", to="Ann"), "It is sent."), [send_email])
 
 
-def graph_with(supervisor):
+def graph_with(supervisor, wrap=lambda node: node):
     def email(state):
         return {"messages": mailer.invoke({"messages": "Write to Ann."})["messages"][-1:]}
 
     return (
-        StateGraph(MessagesState)
+        StateGraph(GateState)
         .add_node("supervisor", supervisor)
-        .add_node(email)
+        .add_node("email", wrap(email))
         .add_edge(START, "supervisor")
     )
 
 
-def chosen_by_the_model():
+def chosen_by_the_model(**options):
     model = scripted_model("email", "email", END)
-    graph = graph_with(lambda state: {"messages": [model.invoke(state["messages"])]})
+    graph = graph_with(lambda state: {"messages": [model.invoke(state["messages"])]}, **options)
     graph.add_conditional_edges("supervisor", lambda state: state["messages"][-1].text)
     return graph.add_edge("email", "supervisor")
+
+
+def gated():
+    return chosen_by_the_model(wrap=HandoffGate("email").node)
 
 
 def twice(state):
@@ -69,6 +74,7 @@ def a_step_of_a_workflow():
     ("build", "workers", "duplicates"),
     [
         (chosen_by_the_model, 2, 1),
+        (gated, 1, 0),
         (chosen_by_an_edge, 2, 1),
         (chosen_by_a_command, 2, 1),
         (sent, 2, 1),

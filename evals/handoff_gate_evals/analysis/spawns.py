@@ -3,7 +3,7 @@
 import math
 import re
 from collections import defaultdict, deque
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
 from handoff_gate_evals.analysis.endings import worker_failed
 from handoff_gate_evals.analysis.messages import earlier_calls, hands_off
@@ -96,7 +96,7 @@ def find_spawns(
     hosted: dict[Node | None, int] = defaultdict(int)
     for root in (root for spawn in elsewhere for root in spawn.roots):
         hosted[root.parent] += root.model_calls
-    gated = {event.parent for event in events}
+    gated = {span for event in events for span in _gated_spans(event)}
     unasked = [
         *located.values(),
         *nested_agents(agents, nodes, calls),
@@ -142,6 +142,15 @@ def find_spawns(
     if not tree.orphans:
         _mark_own_refusals(attempts)
     return attempts, owners
+
+
+def _gated_spans(event: Node) -> Iterator[Node]:
+    """The spans whose worker the gate's event already counts. `gate.node` has a span inside its node's."""
+    task = graph_task(event.observation)
+    for span in event.ancestors():
+        if span is not event.parent and not (task and graph_task(span.observation) == task):
+            return
+        yield span
 
 
 def spawns_before(generations: list[Generation], spawns: list[Spawn]) -> list[Spawn]:

@@ -110,6 +110,14 @@ def test_a_worker_that_is_a_node(app, check):
     check(graph.compile(), (2, 1, 1, 0))
 
 
+def test_a_gated_node_that_an_edge_chose_counts_once(app, check):
+    choices = iter(["payer", "payer", "__end__"])
+    graph = StateGraph(GateState).add_node("payer", HandoffGate("payer").node(app.worker()))
+    graph.add_node("route", lambda _: {}).add_edge(START, "route").add_edge("payer", "route")
+
+    check(graph.add_conditional_edges("route", lambda _: next(choices)).compile(), (2, 1, 1, 0))
+
+
 @pytest.mark.parametrize("lost", [(), ("metadata",), ("input", "output"), ("input", "output", "metadata")])
 def test_the_gates_spans_suffice_for_any_tool_and_export(recorder, reviewed, app, mode, lost):
     planner = app.planner(*[[spawn(name="hire")]] * 3, name="hire", middleware=[HandoffGate("hire")])
