@@ -104,3 +104,16 @@ def test_a_judge_sees_an_argument_that_an_approval_added_and_none_that_is_inject
         return [call.args for call in tool_calls] == [args]
 
     assert played(tmp_path, graph, EXPECTS, on_interrupt=lambda pause: edit, judge=judge).success
+
+
+@pytest.mark.parametrize(
+    ("answer", "passes"),
+    [("Failed to pay: no funds.", False), ({"status": 402}, False), ("", True), ({"status": 201}, True)],
+)
+def test_a_write_that_answers_with_a_refusal_has_not_succeeded(tmp_path, answer, passes):
+    @tool
+    def pay(to: str):
+        """Pay somebody."""
+        return answer
+
+    assert played(tmp_path, create_agent(PAYING, [pay]), EXPECTS).success is passes

@@ -11,7 +11,7 @@ from langchain_core.messages import ToolMessage
 from langchain_core.outputs import LLMResult
 
 from handoff_gate_evals.analysis import ToolRoles, analyse
-from handoff_gate_evals.analysis.endings import reports_failure
+from handoff_gate_evals.analysis.endings import reports_failure, write_status
 from handoff_gate_evals.analysis.parts import ToolCall
 from handoff_gate_evals.analysis.spawns import is_spawn_tool
 from handoff_gate_evals.traces.model import Trace
@@ -95,7 +95,7 @@ def tool_uses(trace: Trace) -> list[CallMade]:
         result = about.get("last_answers", {}).get(call.id) if call.result is None else call.result
         # Some providers number the calls of each reply afresh, and then the span is the better witness.
         is_marked = call.id in about.get("failed_calls", ()) and not (call.span and ids[call.id] > 1)
-        failed = call.is_error or is_marked or reports_failure(_about_the_call(call, result))
+        failed = call.is_error or is_marked or _says_that_it_failed(call, result)
         if call.span:
             span = call.span.observation
             ran, failed = True, failed or has_paused(span) or span.metadata.get(REJECTED) is True
@@ -116,11 +116,16 @@ def direct_tool_uses(trace: Trace) -> list[CallMade]:
     ]
 
 
-def _about_the_call(call: ToolCall, result: Any) -> Any:
-    """The status that a read returns is that of what it read: a failed payment was looked up successfully."""
+def _says_that_it_failed(call: ToolCall, result: Any) -> bool:
+    """A write that answers "Failed to send" or with an HTTP error has not been shown to succeed.
+
+    The status that a read returns is that of what it read: a failed payment was looked up successfully.
+    """
+    if call.kind in ("write", "change") and write_status(result, is_error=False) != "done":
+        return True
     if call.kind == "read" and isinstance(result, dict) and result.get("status") != "error":
-        return {key: value for key, value in result.items() if key != "status"}
-    return result
+        result = {key: value for key, value in result.items() if key != "status"}
+    return reports_failure(result)
 
 
 def _arguments_given(call: ToolCall) -> Any:
