@@ -1,7 +1,8 @@
 """Random turns, many at once on one gate, checked against a plain model of the rule.
 
 Each job is to pay one person. A person is paid once, and once more for each stopped write that the planner
-releases. A call that starts no worker is told so, and a planner that answers gets everyone paid.
+releases. No call has its job done twice, however often it is tried.
+A call that starts no worker is told so, and a planner that answers gets everyone paid.
 The exception is a worker that was cancelled before its first model call, which the user must check on.
 """
 
@@ -14,7 +15,7 @@ from uuid import uuid4
 
 import pytest
 from langchain.agents import create_agent
-from langchain.agents.middleware import before_model
+from langchain.agents.middleware import before_model, wrap_tool_call
 from langchain_core.messages import RemoveMessage
 from langchain_core.tools import InjectedToolCallId, tool
 from langgraph.checkpoint.memory import InMemorySaver
@@ -35,6 +36,10 @@ WORDINGS = [
 CONDUCTS = ["pay"] * 4 + ["fail", "pay, fail", "pay, raise", "pay, pause", "pause, pay", "pay, hang"]
 
 
+class Crash(Exception):
+    pass
+
+
 class Run:
     """One user's turn: its planner, and what really happened."""
 
@@ -43,14 +48,16 @@ class Run:
         self.trims, self.restarts = self.random.random() < 0.5, self.random.random() < 0.5
         self.paid, self.released, self.asked = Counter(), Counter(), set()
         self.jobs, self.started, self.open_stops = {}, set(), Counter()
-        self.left_to_the_user = set()
+        self.left_to_the_user, self.crashes, self.tried_again = set(), 0, set()
+        self.successes = Counter()
         self.planner, self.task, self.cancellations = self._plan(), None, 0
 
     def _call(self, person, conduct, like=None, **more):
         goal, who = self.random.choice(WORDINGS).format(person), self.random.choice(["clerk", "general"])
         call = {**kit.task(goal, who), "id": uuid4().hex}
         call["args"] |= {**(like["args"] if like else {}), **more}
-        self.jobs[call["id"]] = {"person": person, "conduct": conduct}
+        mishap = self.random.choice([None] * 6 + ["retry", "crash"])
+        self.jobs[call["id"]] = {"person": person, "conduct": conduct, "mishap": mishap}
         self.asked.add(person)
         return call
 
@@ -60,11 +67,14 @@ class Run:
             is_told = answers[call["id"]].startswith("Not started")
             has_stop = "were not sent" in answers[call["id"]] and not is_told
             self.open_stops[self.jobs[call["id"]]["person"]] += has_stop
-            if self.cancellations and "Tell the user, who should check" in answers[call["id"]]:
+            if (self.cancellations or self.crashes) and "Tell the user, who should check" in answers[
+                call["id"]
+            ]:
                 self.left_to_the_user.add(self.jobs[call["id"]]["person"])
             assert is_told or call["id"] in self.started, self.seed
             # After a cancellation, a call that had started may be answered by the gate on its second try.
-            assert self.cancellations or not (is_told and call["id"] in self.started), self.seed
+            is_second_try = self.cancellations or self.crashes or call["id"] in self.tried_again
+            assert is_second_try or not (is_told and call["id"] in self.started), self.seed
         return answers
 
     def _plan(self):
@@ -131,7 +141,9 @@ def app_for(runs, saver):
     async def task(subagent_type: str, goal: str, call_id: Annotated[str, InjectedToolCallId]):
         """Launches a worker."""
         run().started.add(call_id)
-        return (await worker.ainvoke(kit.ask(json.dumps(run().jobs[call_id]))))["messages"][-1].text
+        report = (await worker.ainvoke(kit.ask(json.dumps(run().jobs[call_id]))))["messages"][-1].text
+        run().successes[call_id] += report == "Paid."
+        return report
 
     @before_model
     def trim(state, _):
@@ -140,11 +152,23 @@ def app_for(runs, saver):
             "messages": [RemoveMessage(message.id) for message in state["messages"][: last * run().trims]]
         }
 
+    @wrap_tool_call
+    async def lose_answers(request, handler):
+        """The gate has answered, and the call is tried again or the run dies before the answer is saved."""
+        answer = await handler(request)
+        mishap = run().jobs[request.tool_call["id"]].pop("mishap", None)
+        if mishap == "crash":
+            raise Crash
+        if mishap == "retry":
+            run().tried_again.add(request.tool_call["id"])
+            return await handler(request)
+        return answer
+
     def plan(messages):
         return run().planner.send({m.tool_call_id: m.text for m in messages if m.type == "tool"} or None)
 
     gate = HandoffGate("task", max_failures=99, max_replays=None)
-    guards = [gate, kit.errors_as_messages(), trim]
+    guards = [lose_answers, gate, kit.errors_as_messages(), trim]
     return create_agent(kit.Model(script=plan), [task], middleware=guards, checkpointer=saver)
 
 
@@ -163,6 +187,8 @@ async def test_nobody_is_paid_twice_unasked_and_nobody_is_left_out(seeds):
                 given, run.cancellations = None, run.cancellations + 1
                 for job in run.jobs.values():
                     job["conduct"] = job["conduct"].replace("hang", "report")
+            elif isinstance(run.task.exception(), Crash):
+                given, run.crashes = None, run.crashes + 1
             elif pauses := run.task.result().get("__interrupt__"):
                 given = Command(resume={pause.id: "yes" for pause in pauses})
             else:
@@ -177,4 +203,5 @@ async def test_nobody_is_paid_twice_unasked_and_nobody_is_left_out(seeds):
         overpaid = [each for each in run.asked if run.paid[each] > 1 + run.released[each]]
         unpaid = [each for each in run.asked - run.left_to_the_user if not run.paid[each]]
         assert (overpaid, unpaid) == ([], []), (run.seed, run.paid, run.released)
+        assert max(run.successes.values(), default=0) <= 1, run.seed
     assert any(run.paid[each] > 1 for run in runs.values() for each in run.asked)
