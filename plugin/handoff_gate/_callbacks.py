@@ -83,6 +83,7 @@ class GateCallbacks(BaseCallbackHandler):
         self._started.add(run_id)
         start = ToolStart(
             run_id=run_id,
+            parent_id=details["parent_run_id"],
             name=serialized["name"],
             arguments=inputs if isinstance(inputs, Mapping) else {"input": text},
             call_id=details.get("tool_call_id"),

@@ -136,7 +136,7 @@ class TurnLog:
         with self.lock:
             for attempt in attempts:
                 saved, fields = self._saved[attempt.key], dump(attempt, (*FIELDS, *also))
-                if "output" in fields and not self.journal.can_hold(attempt.output):
+                if "output" in fields and not self.journal.can_hold(fields["output"]):
                     del fields["output"]
                 if news := {name: value for name, value in fields.items() if saved.get(name) != value}:
                     entries.append({"key": attempt.key, **news})
@@ -205,7 +205,7 @@ class TurnLog:
             done = [each for each in last.attempts() if each.launched or each.succeeded or each.writes]
             rows = {each.key: dump(each, (*FIELDS, "content", "writes")) for each in done}
         for row in rows.values():
-            row.get("notes", {}).pop(IN_LEDGER, None)
+            row["notes"] = {"turn": last.turn.record(), **row.get("notes", {}), IN_LEDGER: False}
             row |= {"is_inherited": True, "is_lost": False}
             if row["reason"] == "running":  # Its thread has outlived the turn, and may go on writing.
                 row |= {"reason": "died", "is_pending": True}

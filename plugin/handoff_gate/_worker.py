@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import asdict, dataclass
 from itertools import takewhile
@@ -19,8 +19,10 @@ from pydantic import ValidationError
 from handoff_gate._base import wording
 from handoff_gate._base.compat import HANDOFF_DESTINATION, HANDOFF_PREFIX
 from handoff_gate._base.errors import GateError
+from handoff_gate._base.formats import Turn
 from handoff_gate._base.judging import UsedTools, is_declined, status_of_write
 from handoff_gate._base.outputs import answer_of_tool, handoff_in
+from handoff_gate._claims.shared import scope_of
 from handoff_gate._log import TurnLog
 from handoff_gate._options import Options
 from handoff_gate._writes import Writes
@@ -46,6 +48,7 @@ class WriteStopped(ToolInvocationError):
 @dataclass(frozen=True, kw_only=True)
 class ToolStart:
     run_id: UUID
+    parent_id: UUID
     name: str
     arguments: Mapping[str, Any]
     call_id: str | None
@@ -97,8 +100,7 @@ class Worker:
         self._answered: set[StoppedWrite] = set()
         self._retries = 0
         self._has_started = False
-        self._is_resuming = True
-        """True until its model is asked. A hand-built `ToolNode` runs a paused message's calls again."""
+        self._first_prompt: Sequence[object] | None = None
 
     def __enter__(self) -> None:
         self._token = _worker.set(self)
@@ -128,6 +130,7 @@ class Worker:
 
     def sum_up(self, *, is_cut_short: bool) -> None:
         """Notes what the worker did in its attempt, once that says how it ended."""
+        self._recall_stops()
         self.conduct.sum_up(
             self.attempt,
             is_guarded=self.options.guards_writes,
@@ -137,6 +140,15 @@ class Worker:
         if self.outer and not self.conduct.model_calls:  # What it did is out of the outer gate's sight too.
             use = ToolUse(name=self.attempt.tool, kind="unknown", is_complete=self.attempt.succeeded)
             self.outer.conduct.uses.append(use)
+
+    def _recall_stops(self) -> None:
+        """A further try goes on from the worker's own checkpoint, past the stops that nobody has heard of."""
+        attempt = self.attempt
+        met = {stop.outside_text for stop in attempt.stopped} | {
+            w.outside_text for w in attempt.writes.values()
+        }
+        for earlier in self.log.tries(attempt.call_key)[-2:-1]:
+            attempt.stopped += [stop for stop in earlier.stopped if stop.outside_text not in met]
 
     def answer_to(self, stop: StoppedWrite) -> str:
         """What the worker is told in place of a stopped write's result."""
@@ -149,7 +161,9 @@ class Worker:
         """The worker's model is about to be asked."""
         if self._retries >= _MOST_RETRIES:
             raise WriteStopped(wording.WORKER_ENDED)
-        conduct, answers, self._is_resuming = self.conduct, [], False
+        if self._starts_again(prompt):
+            self._note_restart()
+        conduct, answers = self.conduct, []
         conduct.was_declined |= any(map(is_declined, takewhile(lambda m: m.type == "tool", reversed(prompt))))
         if not conduct.model_calls:  # A worker that goes on from a checkpoint of its own has a past already.
             answers = [message for message in prompt if isinstance(message, ToolMessage)]
@@ -169,15 +183,27 @@ class Worker:
         with self.log.lock:
             self.writes.guard.note_prompt(answer.tool_call_id for answer in answers)
 
+    def _starts_again(self, prompt: list[BaseMessage]) -> bool:
+        """Whether a new agent takes over this launch: after a pause, or in a retry of the worker's own."""
+        said = [message.content for message in prompt if message.type != "system"]
+        if self._first_prompt is not None:
+            return said == self._first_prompt
+        self._first_prompt = said
+        shown = {digest(message.tool_call_id, 6) for message in prompt if isinstance(message, ToolMessage)}
+        return bool(self._before_pause) and shown.isdisjoint(write.call for write in self._before_pause)
+
     def is_started_by(self, start: ToolStart) -> bool:
         """Whether this is the planner's own call. Retry middleware inside the gate may start it again."""
         if (start.name, start.call_id) != (self._call["name"], self._call["id"]):
             return False
         if self._has_started:
-            with self.log.lock:
-                self.writes.guard.note_restart()
+            self._note_restart()
         self._has_started = True
         return True
+
+    def _note_restart(self) -> None:
+        with self.log.lock:
+            self.writes.guard.note_restart()
 
     async def start_tool(self, start: ToolStart) -> None:
         """Raises `WriteStopped` if the call must not be sent."""
@@ -189,13 +215,17 @@ class Worker:
                 await self._note_delegation(around)
         if use.kind == "write" and self.options.guards_writes and start.name not in self.once_tools:
             draft = self.writes.draft(start.name, start.arguments, start.call_id)
-            if self._is_resuming and start.call_id and self.made_before_pause(draft):
+            # Before the model is asked, a hand-built `ToolNode` runs a paused message's calls again.
+            if self._first_prompt is None and start.call_id and self.made_before_pause(draft):
                 raise WriteStopped(wording.SENT_BEFORE_PAUSE)
-            begun = await self.writes.begin(draft)
+            # A write that another one makes in its own code is part of that one, which has been let through.
+            outer = None if use.is_by_model else self._running.get(start.parent_id)
+            begun = await self.writes.begin(draft, is_released=bool(outer and outer.write))
             if isinstance(begun, StoppedWrite):
                 raise WriteStopped(self.answer_to(begun))
             running.write = begun
         self._running[start.run_id] = running
+        await self.log.save(self.attempt)  # The host's notes and the stops so far must outlive a crash.
         self.conduct.uses.append(use)
 
     def _tools_around(self, inner: _Running) -> list[_Running]:
@@ -262,6 +292,14 @@ def current_worker() -> Worker | None:
     return _worker.get()
 
 
+def workers() -> Iterator[Worker]:
+    """The gated workers around the caller, the innermost first."""
+    worker = current_worker()
+    while worker:
+        yield worker
+        worker = worker.outer
+
+
 def worker_depth() -> int:
     """Counts the gated workers around the caller. A planner inside a worker has a turn of its own."""
     return worker.depth if (worker := current_worker()) else 0
@@ -280,6 +318,12 @@ def idempotency_key(*parts: object) -> str:
     """
     if (worker := current_worker()) is None:
         raise GateError("idempotency_key() works only inside a worker that a HandoffGate launched.")
-    scope = worker.log.claims(worker.options.ledger).scope
-    job = worker.options.claim_key(worker.attempt.job, worker.attempt.first_wording, worker.rerun)
+    log, options, attempt = worker.log, worker.options, worker.attempt
+    # The retry of a job that was cut off keeps its key, also if the user has typed "continue" in between.
+    with log.lock:
+        same = log.history.of_job(attempt.job) if options.is_once else log.history.of_goal(attempt)
+        tries = [each for each in same if "turn" in each.notes]
+    turn = Turn.of(tries[0].notes["turn"]) if tries and not tries[-1].succeeded else log.turn
+    scope = scope_of(options.ledger, turn, log.thread, log.depth)
+    job = options.claim_key(attempt.job, attempt.first_wording, worker.rerun)
     return digest(json.dumps([scope.name, job, *map(str, parts)]), 32)

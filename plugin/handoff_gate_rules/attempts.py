@@ -138,7 +138,9 @@ class Attempt:
     # The rest holds only in this process, and is never stored.
     position: int = 0
     has_new_input: bool = False
-    """Whether the host has seen something come in since the job's last result, such as a new state."""
+    """For a call with no goal, whether anything has come in since its worker's last result."""
+    follows_other_work: bool = False
+    """Whether the host knows of work since the job's last result that the turn's attempts do not show."""
     is_undelivered: bool = False
     """Whether it succeeded and this conversation never got the result."""
     output: Any = None

@@ -51,7 +51,7 @@ class Conduct:
         has_called = bool(kinds or attempt.stopped)
         is_in_sight = "unknown" not in kinds and all(use.is_by_model for use in self.uses)
         attempt.is_watched = is_guarded and has_called and is_in_sight and self.model_calls > 0
-        attempt.has_changed = bool(kinds - {"read"})
+        attempt.has_changed = bool(kinds - {"read"} or attempt.stopped)
         if not (attempt.failed or attempt.cut_off):
             return
         trusts_the_guard = attempt.is_watched and attempt.failed and not is_once

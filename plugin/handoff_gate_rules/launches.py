@@ -12,6 +12,7 @@
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Literal
 
 from handoff_gate_rules.attempts import Attempt
@@ -199,7 +200,8 @@ class _Case:
         if not self.rules.relaunches_unknown and (hold := self._after_doubt()):
             return hold
         failures = [e for e in _since_success(self.same if self.block else self.related) if e.failed]
-        if len({failure.step for failure in failures}) >= self.rules.max_failures:
+        is_hopeless = len({failure.step for failure in failures}) >= self.rules.max_failures
+        if is_hopeless and not self._may_be_mended(failures[-1]):
             return Refuse("too_many_failures", failures)
 
         launch = Launch(len(successes), self.block, self._origin())
@@ -219,7 +221,7 @@ class _Case:
         if result.is_undelivered:
             return Return(result, can_rerun)
         may_age = is_earlier and not is_once
-        is_stale = may_age and self.history.has_changed_since(result, call)
+        is_stale = may_age and (call.follows_other_work or self.history.has_changed_since(result, call))
         has_news = may_age and call.has_new_input
         is_missing = result.output is None and (result.content is None or result.call_key == call.key)
         if result.only_read and (result.is_pending or is_stale or has_news or is_missing):
@@ -229,6 +231,14 @@ class _Case:
         if result.is_pending or (can_rerun and (has_news or (is_stale and not result.is_watched))):
             return Hold("possible_duplicate", [result], can_release=can_rerun)
         return Return(result, can_rerun, is_stale)
+
+    def _may_be_mended(self, failure: Attempt) -> bool:
+        """Whether other work was seen to change something since. Tests may pass after the third fix."""
+        later = takewhile(lambda each: each.step != failure.step, self.history.newest_first())
+        return any(
+            each.has_changed and (each.succeeded or each.reason == "own_call") and each.step != self.call.step
+            for each in later
+        )
 
     def _after_doubt(self) -> Hold | None:
         """Holds the retry of a worker that was cut off, or that failed after it had begun to act."""

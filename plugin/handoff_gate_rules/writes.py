@@ -223,7 +223,10 @@ class WriteGuard:
         if other is job or other.reason == job.reason == "own_call":
             return False
         if job.is_payload:
-            return other.fingerprint == job.fingerprint and not other.is_inherited
+            # A payload that is launched after its success is a new job, as in a loop over a list.
+            done = (each.position for each in reversed(self._history.of_goal(job)) if each.succeeded)
+            is_a_try = other.fingerprint == job.fingerprint and other.position > next(done, -1)
+            return is_a_try and not other.is_inherited
         return other.job == job.job or "own_call" in (other.reason, job.reason)
 
     def _is_repeat(self, draft: Draft, job: Attempt, old: Write) -> bool:

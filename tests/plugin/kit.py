@@ -5,6 +5,7 @@ import itertools
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from inspect import iscoroutinefunction
 from typing import Any
 from uuid import uuid4
 
@@ -168,6 +169,20 @@ def graph(model, tools, *guards, checkpointer=None, state_schema=GateState, befo
     builder.add_edge(START, "before").add_edge("before", "model").add_edge("tools", "before")
     builder.add_conditional_edges("model", tools_condition)
     return builder.compile(checkpointer=as_after_a_restart(checkpointer))
+
+
+def one_node(body, checkpointer=None, **options):
+    """A graph that only calls `body`, a function or a coroutine with no arguments."""
+
+    async def anode(_):
+        await body()
+
+    def node(_):
+        body()
+
+    builder = StateGraph(GateState).add_node("node", anode if iscoroutinefunction(body) else node, **options)
+    builder.add_edge(START, "node")
+    return builder.compile(checkpointer or InMemorySaver())
 
 
 def thread(name="t", **more):

@@ -141,9 +141,7 @@ def app_for(runs, saver):
     async def task(subagent_type: str, goal: str, call_id: Annotated[str, InjectedToolCallId]):
         """Launches a worker."""
         run().started.add(call_id)
-        report = (await worker.ainvoke(kit.ask(json.dumps(run().jobs[call_id]))))["messages"][-1].text
-        run().successes[call_id] += report == "Paid."
-        return report
+        return (await worker.ainvoke(kit.ask(json.dumps(run().jobs[call_id]))))["messages"][-1].text
 
     @before_model
     def trim(state, _):
@@ -167,7 +165,10 @@ def app_for(runs, saver):
     def plan(messages):
         return run().planner.send({m.tool_call_id: m.text for m in messages if m.type == "tool"} or None)
 
-    gate = HandoffGate("task", max_failures=99, max_replays=None)
+    def count(event):
+        run().successes[event.tool_call_id] += event.reason == "succeeded"
+
+    gate = HandoffGate("task", max_failures=99, max_replays=None, on_event=count)
     guards = [lose_answers, gate, kit.errors_as_messages(), trim]
     return create_agent(kit.Model(script=plan), [task], middleware=guards, checkpointer=saver)
 

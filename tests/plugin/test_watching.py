@@ -5,8 +5,9 @@ from functools import partial
 import pytest
 from langchain.agents import create_agent
 from langchain.agents.middleware import wrap_tool_call
-from langgraph.checkpoint.memory import InMemorySaver
+from langchain_core.messages import AIMessage, ToolMessage
 from langgraph.graph import START, StateGraph
+from langgraph.prebuilt import ToolNode
 from langgraph.types import Command, interrupt
 
 from handoff_gate import GateState, HandoffGate, WorkerCap, not_run
@@ -16,11 +17,14 @@ from tests.plugin.kit import (
     Office,
     agent,
     answers,
+    ask,
+    both_ways,
     call,
     delegating_to,
     errors_as_messages,
     forever,
     launch,
+    one_node,
     pay,
     run_sync,
     says,
@@ -81,11 +85,6 @@ def test_a_planner_that_loops_on_a_job_that_only_read_gets_longer_to_move_on(eve
     assert events.reasons == [LAUNCH, *[RETURN] * (9 if goes_on else 3), "too_many_replays"]
 
 
-def one_node(body):
-    builder = StateGraph(GateState).add_node("node", lambda _: body()).add_edge(START, "node")
-    return builder.compile(InMemorySaver())
-
-
 @pytest.mark.parametrize(("tester", "launches"), [("read", 2), ("wrote", 1), ("unseen", 1)])
 def test_one_node_that_tests_fixes_and_tests(events, tester, launches):
     office = Office({"Run the tests": WORKERS[tester], "Fix bug 7": WORKERS["changed"]})
@@ -132,6 +131,92 @@ def test_a_released_call_that_is_tried_again_after_its_success_runs_once(run, ba
     planner = says(launch(), launch(), launch(follow_up="She is owed it twice."))
     run(agent(planner, [bank.launch], twice, HandoffGate("launch")))
     assert bank.started == 2
+
+
+def test_a_function_of_another_gate_is_other_work(bank):
+    test, fix = (HandoffGate(name).function(bank.work, on_block=lambda _: "held") for name in ("test", "fix"))
+    seen = []
+    run_sync(one_node(lambda: seen.extend([test("Run the tests"), fix("Fix it"), test("Run the tests")])))
+    assert seen == ["receipt 1", "receipt 2", "held"]
+
+
+def test_objects_with_no_repr_are_told_apart_by_what_they_hold():
+    class Order:
+        def __init__(self, number):
+            self.number = number
+
+    gate, shipped = HandoffGate("ship"), []
+    ship = gate.function(lambda order: shipped.append(order.number) or order.number)
+    with gate.run():
+        assert [ship(Order(number)) for number in (0, 0, 1, 2, 3)] == [0, 0, 1, 2, 3]
+    assert shipped == [0, 1, 2, 3]
+
+
+def test_a_hold_quotes_only_the_last_message_of_a_workers_state():
+    office, gate = Office({JOB: [pay(card="4242 4242"), "Paid her."]}), HandoffGate("work")
+    work = gate.function(lambda goal: office._worker(goal).invoke(ask(goal)), on_block=str)
+    with gate.run():
+        work(JOB)
+        hold = work(f"Please {JOB}")
+    assert "Paid her." in hold
+    assert "4242" not in hold
+
+
+@pytest.mark.parametrize(("between", "runs"), [("changed", 4), ("read", 3)])
+def test_a_test_that_keeps_failing_runs_again_after_each_fix(between, runs):
+    fixes = [f"Fix bug {number}" for number in range(3)]
+    office = Office({JOB: [call("check"), '{"status": "failed"}'], **dict.fromkeys(fixes, WORKERS[between])})
+    steps = [step for fix in fixes for step in (task(JOB), task(fix, "coder"))]
+    run_sync(agent(says(*steps, task(JOB), task(JOB)), [office.task], HandoffGate("task")))
+    assert office.launched.count(JOB) == runs
+
+
+@pytest.mark.parametrize(("own_tool", "reason"), [("edit_file", HOLD), ("read_file", RETURN)])
+def test_a_gated_node_knows_of_the_planners_calls_in_another_node(run, events, own_tool, reason):
+    def tester(state):
+        return {"messages": [ToolMessage("Red.", tool_call_id=state["messages"][-1].tool_calls[0]["id"])]}
+
+    model = says(launch("Run the tests"), call(own_tool), launch("Run the tests"))
+    builder = StateGraph(GateState).add_node(HandoffGate("launch", on_event=events).node(tester))
+    builder.add_node("model", lambda state: {"messages": [model.invoke(state["messages"])]})
+    builder.add_node(own_tool, ToolNode([Office({}).tool(own_tool)]))
+    builder.add_edge(START, "model").add_edge("launch", "model").add_edge(own_tool, "model")
+    builder.add_conditional_edges("model", lambda s: [c["name"] for c in s["messages"][-1].tool_calls])
+    run(builder.compile())
+    assert events.reasons == [LAUNCH, reason]
+
+
+def test_a_node_on_a_plain_edge_makes_the_writes_of_each_job_that_a_named_planner_gives_it(run):
+    orders = [f"Tell {name} about lunch" for name in ("Ann", "Bob")]
+    office = Office({order: [call("post", channel="ops", text=f"{order}.")] for order in orders})
+    worker = HandoffGate("teller").node(
+        lambda state: {"messages": [AIMessage(office.task.func("clerk", state["messages"][-1].text))]}
+    )
+    steps = []
+    for number, order in enumerate([*orders, "Please tell Bob about lunch"]):
+        steps += [(f"boss{number}", lambda _, order=order: {"messages": [AIMessage(order, name="boss")]})]
+        steps += [(f"teller{number}", worker)]
+    run(StateGraph(GateState).add_sequence(steps).add_edge(START, "boss0").compile())
+    assert [args["text"] for _, args in office.made] == [f"{order}." for order in orders]
+
+
+def test_a_stopped_write_that_makes_another_in_its_own_code_can_be_released():
+    bank = Office({})
+    wrapper = both_ways(lambda to: bank.tool("pay").invoke({"to": to}), "send_invoice")
+    office = Office({JOB: [call("send_invoice", to="ann")]}, [wrapper])
+    steps = task(JOB), task(JOB, "other"), task(JOB, "other", follow_up="A second one is due.")
+    result = run_sync(agent(says(*steps), [office.task], HandoffGate("task")))
+    assert (bank.paid, not_run(result)) == (["ann", "ann"], [])
+
+
+def test_the_planner_is_told_that_a_stop_has_ended_a_worker_that_runs_its_tools_by_hand(run):
+    office = Office({})
+    spawn = both_ways(lambda goal: office.tool("pay").invoke({"to": "ann"}), "launch")
+    steps = [launch("Pay Ann"), launch("Settle up with Ann")]
+    told = sorted(each.text for each in answers(run(agent(says(steps), [spawn], HandoffGate("launch")))))
+    assert told[0].startswith("The worker was ended")
+    assert "Go on with the rest of your job" not in told[0]
+    assert office.paid == ["ann"]
 
 
 def test_a_test_that_ran_beside_its_fix_runs_again(events):
@@ -213,7 +298,12 @@ def test_a_label_or_a_counter_makes_no_other_job(labelled, together):
 
 @pytest.mark.parametrize(
     "goals",
-    [("git branch -d old", "git branch -D old"), ("use if (ok)", "use if (!ok)"), ("ls --All", "ls --all")],
+    [
+        ("git branch -d old", "git branch -D old"),
+        ("use if (ok)", "use if (!ok)"),
+        ("ls --All", "ls --all"),
+        ("(1 + 2) * 3", "1 + (2 * 3)"),
+    ],
 )
 def test_a_flags_case_and_an_operator_are_part_of_the_goal(events, goals):
     assert last_reason(events, {goal: [] for goal in goals}, *map(task, goals)) == HOLD

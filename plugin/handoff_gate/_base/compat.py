@@ -13,6 +13,7 @@ from langchain_core.runnables import Runnable, RunnableConfig
 from langchain_core.tools import BaseTool
 from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
 from langgraph.config import get_config
+from langgraph.constants import START
 from langgraph.types import Send
 
 from handoff_gate._base.errors import GateError
@@ -32,6 +33,11 @@ RESUME_CHANNEL = "__resume__"
 def is_marked_as_internal(message: BaseMessage) -> bool:
     """LangChain marks the messages that it writes, and deepagents marks an async subagent's notice."""
     return "lc_source" in message.additional_kwargs or "deepagents_notification" in message.additional_kwargs
+
+
+def is_marked_as_error(message: BaseMessage) -> bool:
+    """deer-flow answers in the model's place when its provider is down."""
+    return bool(message.additional_kwargs.get("deerflow_error_fallback"))
 
 
 def task_config() -> RunnableConfig:
@@ -59,7 +65,7 @@ def saves_each_step() -> bool:
 def was_cut_off(saved: CheckpointTuple) -> bool:
     """Whether a graph had more to do at this checkpoint, and was not waiting for a person."""
     updated = saved.checkpoint.get("updated_channels") or ()
-    has_tasks = any(name.startswith("branch:to:") or name == "__pregel_tasks" for name in updated)
+    has_tasks = any(name.startswith("branch:to:") or name in (START, "__pregel_tasks") for name in updated)
     return has_tasks and all(channel != "__interrupt__" for _, channel, _ in saved.pending_writes or ())
 
 
@@ -102,6 +108,19 @@ def sends_of_step() -> tuple[list[Send], int | None]:
     if len(path) < 2 or path[0] != _private("langgraph._internal._constants", "PUSH"):
         return [], None
     return list(read_state(_private("langgraph._internal._constants", "TASKS"))), path[1]
+
+
+def node_counters() -> dict[str, Callable[[], int]]:
+    """What numbers the interrupts, subgraphs and tasks of the running node. Outside a graph there is none."""
+    scratchpad, names = (
+        setting("__pregel_scratchpad"),
+        ("interrupt_counter", "subgraph_counter", "call_counter"),
+    )
+    return {name: getattr(scratchpad, name) for name in names if hasattr(scratchpad, name)}
+
+
+def replace_node_counter(name: str, counter: Callable[[], int]) -> None:
+    object.__setattr__(setting("__pregel_scratchpad"), name, counter)
 
 
 def as_runnable(node: Runnable[Any, Any] | Callable[..., Any], name: str) -> Runnable[Any, Any]:

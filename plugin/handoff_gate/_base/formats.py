@@ -67,6 +67,8 @@ def dump(attempt: Attempt, names: Iterable[str]) -> Stored:
     fields = {name: value for name in names if (value := getattr(attempt, name))}
     if "content" in fields:
         fields["content"] = capped(fields["content"])
+    if "output" in fields:
+        fields["output"] = dump_output(attempt.output)
     if "writes" in fields:
         fields["writes"] = {key: dump_write(write) for key, write in list(attempt.writes.items())}
     if "stopped" in fields:
@@ -74,6 +76,19 @@ def dump(attempt: Attempt, names: Iterable[str]) -> Stored:
     if "notes" in fields:
         fields["notes"] = dict(attempt.notes)
     return fields
+
+
+def dump_output(output: Any) -> Any:
+    """A serialiser flattens a message's artifact to plain data. Beside the message, it keeps its type."""
+    if (artifact := getattr(output, "artifact", None)) is None:
+        return output
+    return {"message": output.model_copy(update={"artifact": None}), "artifact": artifact}
+
+
+def output_from(stored: Any) -> Any:
+    if not isinstance(stored, dict):
+        return stored
+    return stored["message"].model_copy(update={"artifact": stored["artifact"]})
 
 
 def dump_write(write: Write) -> Stored:
@@ -85,6 +100,8 @@ def fields_from(stored: Mapping[str, Any]) -> Stored:
     fields = {name: stored[name] for name in (*FIELDS, "content", "writes", "output") if name in stored}
     if "writes" in fields:
         fields["writes"] = {key: Write(**write) for key, write in fields["writes"].items()}
+    if "output" in fields:
+        fields["output"] = output_from(fields["output"])
     if "stopped" in fields:
         fields["stopped"] = [StoppedWrite(**stop) for stop in fields["stopped"]]
     # Version 2 had its hosts' notes among the other fields, and showed the arguments of a worker's calls.

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from handoff_gate._base.formats import capped, text_of
 from handoff_gate_rules.attempts import Attempt, Content
-from handoff_gate_rules.history import Made
+from handoff_gate_rules.history import History, Made
 from handoff_gate_rules.launches import Hold, Refuse, Return
 
 _MOST_LISTED = 5
@@ -41,7 +41,10 @@ WRITE_UNKNOWN = (
     "Do not send it again. Check whether it took effect, and report what you find."
 )
 SENT_BEFORE_PAUSE = "Not sent again: this very call was completed before the pause. Go on with your job."
-WORKER_ENDED = "The worker was ended before it had finished, because it kept sending a call that was stopped."
+WORKER_ENDED = (
+    "The worker was ended at a call that was stopped, so the rest of its job was not done. "
+    "If anything is left, send a goal that asks only for that."
+)
 NO_RESULT = "(it was not saved)"
 
 
@@ -140,14 +143,12 @@ def _too_many_failures(failures: Sequence[Attempt], *, can_release: bool) -> Con
     )
 
 
-def writes_stopped(earlier: Sequence[Made], *, can_release: bool) -> str:
+def writes_stopped(job: Attempt, history: History) -> str:
     """Added to the answer of a worker whose writes were stopped."""
-    release = (
-        "\nOnly if they must be sent as well, send this call again with a new `follow_up` saying why."
-    ) * can_release
-    return (
-        f"Some calls of this worker were not sent, as they seem to repeat these:\n{_made(earlier)}{release}"
-    )
+    earlier = _made([history.writes[stop.earlier] for stop in job.stopped])
+    told = f"Some calls of this worker were not sent, as they seem to repeat these:\n{earlier}"
+    release = "\nOnly if they must be sent as well, send this call again with a new `follow_up` saying why."
+    return told if job.is_payload else told + release
 
 
 def own_write_stopped(earlier: Made) -> str:

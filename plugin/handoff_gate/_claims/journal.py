@@ -18,9 +18,11 @@ from handoff_gate._base.events import logger
 from handoff_gate._base.formats import KEY, Stored
 from handoff_gate._base.mode import is_sync, running_loop
 
+WRONG_MODE = (NotImplementedError, asyncio.InvalidStateError)
+"""What a checkpointer raises if it is only sync or only async, and a gated function is the other."""
 _METADATA = {"source": "update", "step": -1, "parents": {}}
 _LONGEST_WAIT = 1
-"""Seconds. The checkpointer may need the very pool thread in which a synchronous worker waits for it."""
+"""Seconds. The checkpointer may need the very thread or loop that is waiting for the worker."""
 
 
 class Journal:
@@ -44,7 +46,7 @@ class Journal:
         self.turn_id = turn_id
         self._loop: asyncio.AbstractEventLoop | None = None
         self._overdue: Future[None] | None = None
-        self._exists = False
+        self._exists = self._is_out_of_reach = False
         self._seen: set[str] = set()
         self._numbers = count()
 
@@ -58,8 +60,9 @@ class Journal:
         saved: CheckpointTuple | None = None
         try:
             saved = await self._call("get_tuple", self._config)
-        except NotImplementedError as error:  # Any other fault stops the run: the turn may have done work.
+        except WRONG_MODE as error:  # Any other fault stops the run: the turn may have done work.
             self._give_up(error)
+            self._is_out_of_reach = True  # A sync call to an async checkpointer could wait for good.
         if saved is None or self.turn_id not in (None, saved.checkpoint["id"]):
             return []
         self._exists = True
@@ -76,12 +79,14 @@ class Journal:
 
     async def append(self, entries: list[Stored]) -> None:
         """Never raises, because that could lose a worker's result."""
+        if self._is_out_of_reach:
+            return
         name, writes = str(uuid4()), [(KEY, {"n": next(self._numbers), **entry}) for entry in entries]
         self._seen.add(name)
+        if self._loop and self._loop.is_closed():  # A gated coroutine may have a new loop for each call.
+            self.bind()
         if self._loop is None or (running_loop() is self._loop and not is_sync()):
             await self._put(writes, name)
-        elif self._loop.is_closed():
-            self._give_up(RuntimeError("The planner's event loop is closed."))
         else:
             await self._wait_for(asyncio.run_coroutine_threadsafe(self._put(writes, name), self._loop))
 
@@ -103,10 +108,13 @@ class Journal:
 
     async def _wait_for(self, saving: Future[None]) -> None:
         """The entry is being saved on the planner's loop. Blocking code on that loop cannot wait for it."""
-        if not is_sync():
-            await asyncio.wrap_future(saving)
-        elif running_loop() is not self._loop and (self._overdue is None or self._overdue.done()):
-            self._overdue = saving if wait([saving], _LONGEST_WAIT).not_done else None
+        if running_loop() is self._loop or (self._overdue and not self._overdue.done()):
+            return
+        if is_sync():
+            wait([saving], _LONGEST_WAIT)
+        else:
+            await asyncio.wait([asyncio.wrap_future(saving)], timeout=_LONGEST_WAIT)
+        self._overdue = None if saving.done() else saving
 
     def _give_up(self, error: Exception) -> None:
         if not self.is_broken:

@@ -23,6 +23,7 @@ from handoff_gate._base.formats import (
     dump_write,
     fields_from,
     old_write,
+    output_from,
 )
 from handoff_gate._base.mode import blocking
 from handoff_gate._claims.ledger import Row, Scope, SqlStore, Status
@@ -52,15 +53,9 @@ class SharedClaims:
         self, store: SqlStore | None, history: History, turn: Turn, thread: str | None, depth: int
     ) -> None:
         self._store, self._history = store, history
-        namespace = store.namespace if store else ""
-        name = turn.turn if turn.turn and (thread is not None or turn.is_named) else turn.id
-        self.scope = Scope(
-            as_json([namespace, thread, name, turn.request, turn.branch, depth]),
-            uuid4().hex,
-            thread,
-            turn.turn,
-        )
-        self._version_1 = None if namespace else Scope(as_json([thread, name, depth]), "")
+        self.scope = scope_of(store, turn, thread, depth)
+        old_name = as_json([thread, _name_of(turn, thread), depth])
+        self._version_1 = None if store and store.namespace else Scope(old_name, "")
         self._values: dict[str, Stored] = {}
         self._known: dict[str, Attempt | Write] = {}
         self._held: dict[Attempt | Write, str] = {}
@@ -138,7 +133,7 @@ class SharedClaims:
         for name, stored in fields_from({name: note[name] for name in note if name not in ASKED}).items():
             setattr(attempt, name, stored)
         if row.status == "done":
-            attempt.reason, attempt.acted, attempt.output = "succeeded", [], value.get("output")
+            attempt.reason, attempt.acted, attempt.output = "succeeded", [], output_from(value.get("output"))
             attempt.is_undelivered |= is_news
             attempt.content = value.get("content") if is_news or attempt.content is None else attempt.content
         elif row.status == "running":
@@ -204,6 +199,22 @@ class SharedClaims:
         if status == "unknown":
             self._known[row_id] = work
             self._unsettled.add(work)
+
+
+def scope_of(store: SqlStore | None, turn: Turn, thread: str | None, depth: int) -> Scope:
+    name = [
+        store.namespace if store else "",
+        thread,
+        _name_of(turn, thread),
+        turn.request,
+        turn.branch,
+        depth,
+    ]
+    return Scope(as_json(name), uuid4().hex, thread, turn.turn)
+
+
+def _name_of(turn: Turn, thread: str | None) -> str:
+    return turn.turn if turn.turn and (thread is not None or turn.is_named) else turn.id
 
 
 def _is_done(work: Attempt | Write) -> bool:

@@ -1,25 +1,32 @@
-"""For a node on a plain edge, which has no goal: whether anything new has come in since its result.
+"""Whether anything new has come in since a node's result. The gate does not see the graph's other nodes.
 
-The gate cannot see a state's reducers, so it notes each value that the node's update may have left.
+A node on a plain edge has no goal, so its input is the whole state. The gate cannot see a state's reducers
+either, so it notes each value that the node's update may have left.
 """
 
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 
-from handoff_gate._base.formats import KEY
-from handoff_gate._base.messages import messages_of
+from handoff_gate._base.formats import KEY, capped
+from handoff_gate._base.messages import Messages, messages_of
 from handoff_gate._base.outputs import Output, fields_of, messages_in, other_updates
+from handoff_gate._log import TurnLog
+from handoff_gate._options import Options
 from handoff_gate_rules.attempts import Attempt
+from handoff_gate_rules.goals import Goal, compare
 from handoff_gate_rules.values import as_json, canonical, digest
 
+_BARE_NUMBER = re.compile(r"(?<!\S)\d+\b")
+"""In a planner's routing message, this may only count its steps."""
 _NOT_INPUT = ("messages", "remaining_steps", KEY)
 
 
 def values_left(state: Any, output: Output) -> dict[str, list[str]]:
-    """Digests of the possible values of each key. For "messages": the last one, and the planner's mark."""
+    """Digests of the possible values of each key. For "messages": the last one, and the planner's."""
     before, written = _values(state), other_updates(output)
     left = {key: [_digest(value)] for key, value in before.items()}
     for key, value in written.items():
@@ -31,6 +38,7 @@ def values_left(state: Any, output: Output) -> dict[str, list[str]]:
     given = messages_of(state)
     last = [*given[-1:], *messages_in(output)[-1:]]
     left["messages"] = [_digest(last[-1].content) if last else "", _planner_mark(given[-1]) if given else ""]
+    left["messages"] += [capped(given[-1].content)] if given and given[-1].type == "ai" else []
     return left
 
 
@@ -39,16 +47,38 @@ def has_changed(result: Attempt, state: Any) -> bool:
         return False
     if any(_digest(value) not in left.get(key, ()) for key, value in _values(state).items()):
         return True
-    last, planner = left["messages"]
+    last, planner, *asked = left["messages"]
     for message in reversed(messages_of(state)):
         if _digest(message.content) == last:
             return False
         is_routing = isinstance(message, AIMessage) and (
             not message.text or _planner_mark(message) == planner
         )
-        if message.name != result.tool and not is_routing:
+        if message.name != result.tool and (not is_routing or _is_another_job(message.text, asked)):
             return True
     return False
+
+
+def follows_own_call(asked: Attempt, log: TurnLog, options: Options, messages: Messages) -> bool:
+    """Whether the planner has used another node's tool, for more than a read, since the job's result."""
+    with log.lock:
+        results = [each for each in log.history.of_goal(asked) if each.succeeded]
+        known = {each.call_key.partition("/")[2]: each for each in log.attempts()} if results else {}
+    has_acted = False
+    for message in reversed(messages) if results else ():
+        if not isinstance(message, ToolMessage):
+            continue
+        if (attempt := known.get(digest(message.tool_call_id, 6))) is results[-1]:
+            return has_acted
+        if attempt is None and message.name and message.status != "error":
+            has_acted |= options.kind_of(message.name, None) != "read"
+    return False
+
+
+def _is_another_job(text: str, asked: Sequence[str]) -> bool:
+    """Whether the planner's words plainly ask for another job than before, as "Bob" after "Ann" does."""
+    new, *old = (Goal({"text": _BARE_NUMBER.sub("", each)}) for each in (text, *asked))
+    return any(compare(new, each, Goal({})) == "different" for each in old)
 
 
 def _planner_mark(message: BaseMessage) -> str:

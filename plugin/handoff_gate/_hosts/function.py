@@ -1,8 +1,7 @@
 """The host for a plain function or coroutine, which has no state and no history to read."""
 
 import inspect
-from collections.abc import Awaitable, Callable, Hashable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Awaitable, Callable, Mapping
 from functools import wraps
 from typing import Any
 from uuid import uuid4
@@ -12,53 +11,19 @@ from langchain_core.messages import ToolCall, ToolMessage
 from langgraph.runtime import Runtime
 
 from handoff_gate._base.errors import GateError, NotStarted
-from handoff_gate._base.formats import step_key, text_of
+from handoff_gate._base.formats import text_of
+from handoff_gate._base.messages import messages_of
 from handoff_gate._base.mode import run_sync
 from handoff_gate._base.outputs import fields_of
 from handoff_gate._hosts import graph
-from handoff_gate._log import TurnLog
+from handoff_gate._hosts.numbering import keep_numbers
 from handoff_gate._options import Options
 from handoff_gate._pipeline.answers import Outcome
 from handoff_gate._pipeline.calls import GatedCall, Step
 from handoff_gate._pipeline.launching import handle
-from handoff_gate._turns.functions import is_in_block, log_of_function
-from handoff_gate._turns.invocation import execution, invocation
+from handoff_gate._turns.functions import current_calls, log_of_function
 from handoff_gate_rules.attempts import FOLLOW_UP, Attempt
 from handoff_gate_rules.values import as_json
-
-
-@dataclass
-class _NodeRun:
-    """The gated calls of one run of a node. They count as one planner message, until one is sent again.
-
-    A node that resumes makes the same calls again, and each then gets the step that it had before.
-    """
-
-    name: str
-    changes: int = 0
-    """Counts the calls that have ended, and did more than read."""
-    results: dict[str, tuple[str, int]] = field(default_factory=dict)
-    """For each goal that has a result, the name of its step and `changes` at that time."""
-
-    def step_for(self, options: Options, log: TurnLog, call: ToolCall) -> Step:
-        step = Step(options, log, self.name, [call])
-        asked = step.asked[0]
-        name, changes = self.results.get(asked.fingerprint, (self.name, self.changes))
-        if follows_other_work := changes < self.changes:
-            name = f"{self.name}/{asked.fingerprint}/{self.changes}"
-        blocks = (each for each in log.history.of_job(asked.job) if each.held or each.stopped)
-        if asked.follow_up and any(each.step == step_key(name) for each in blocks):
-            name = f"{name}/{asked.follow_up}"  # The node has asked its planner again.
-        step = step if name == self.name else Step(options, log, name, [call])
-        is_watched = any(each.is_watched for each in log.history.of_goal(asked))
-        step.asked[0].has_new_input = follows_other_work and not is_watched
-        return step
-
-    def note(self, call: GatedCall, ran: Attempt) -> None:
-        if ran.step == call.asked.step and (ran.launched or ran.succeeded) and not ran.only_read:
-            self.changes += 1
-        if ran.succeeded:
-            self.results[call.asked.fingerprint] = call.step.name, self.changes
 
 
 def guarded_function(
@@ -79,13 +44,16 @@ def guarded_function(
             value = await run()
             return ToolMessage(_as_text(value), artifact=value, name=name, tool_call_id=tool_call["id"])
 
-        log, node_run = await log_of_function(options), _node_run(options)
+        log, calls = await log_of_function(options), current_calls()
         with log.lock:
-            step = node_run.step_for(options, log, tool_call)
-        call = GatedCall(options=options, log=log, step=step, place=0, host="function")
+            message = calls.message_of(Attempt.of_call("", name, tool_call["args"]), log)
+            step = Step(options, log, message, [tool_call])
+            call = GatedCall(options=options, log=log, step=step, place=0, host="function")
+            call.asked.follows_other_work = calls.follows_other_work(call.asked)
+            keep_numbers(call.asked, log.history.of_goal(call.asked))
         outcome = await handle(call, work)
         with log.lock:
-            node_run.note(call, outcome.source or outcome.attempt)
+            calls.note_end(message, call.asked, outcome.source or outcome.attempt)
         await graph.warn_or_raise_if_stuck(call, outcome)
         try:
             value = _value_of(call, outcome)
@@ -126,15 +94,6 @@ def _value_of(call: GatedCall, outcome: Outcome) -> Any:
     if isinstance(value, str) and ran.reason != "rejected":  # The text says which writes were stopped.
         return text
     raise NotStarted(text)
-
-
-def _node_run(options: Options) -> _NodeRun:
-    """Within a `gate.run()`, each call is a message of its own."""
-    if is_in_block():
-        return _NodeRun(uuid4().hex)
-    task = execution()
-    runs: dict[Hashable, _NodeRun] = invocation().node_runs
-    return runs.setdefault((options, task.task_id, task.node_attempt), _NodeRun(task.task_id))
 
 
 def _arguments(signature: inspect.Signature, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
@@ -184,4 +143,6 @@ def _as_text(value: object) -> str:
     """`None` and other empty values that are not text stay successes."""
     if isinstance(value, str):
         return value
+    if messages := messages_of(value):  # It is an agent's state, whose tool calls are not for the planner.
+        return messages[-1].text or "Done."
     return as_json(fields_of(value) or value)

@@ -25,7 +25,7 @@ from handoff_gate._base.outputs import (
     with_update,
 )
 from handoff_gate._hosts import graph
-from handoff_gate._hosts.edges import values_left
+from handoff_gate._hosts.edges import follows_own_call, values_left
 from handoff_gate._hosts.payloads import as_given, routed_calls, step_for
 from handoff_gate._options import Options
 from handoff_gate._pipeline.answers import Outcome, answer_instead, record_block
@@ -101,6 +101,8 @@ async def _open(payload: Any, name: str, options: Options) -> tuple[GatedCall, b
             log.steps[options, node] = source, read
     step, places = read
     call = GatedCall(options=options, log=log, step=step, place=places.get(own, 0), host="node")
+    if not sends:
+        call.asked.follows_other_work = follows_own_call(call.asked, log, options, messages)
     if call.asked.goal == "{}":
         call.on_success = lambda attempt, output: attempt.notes.update(left=values_left(payload, output))
     return call, own is not None

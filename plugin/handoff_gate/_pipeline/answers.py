@@ -58,6 +58,8 @@ async def _return(call: GatedCall, result: Attempt, text: Content) -> Outcome:
         is_recovered, result.is_undelivered = is_same_call or result.is_undelivered, False
     if is_recovered:  # The journal may not have it yet.
         await call.log.save(result)
+    if result.stopped and result.content is None:  # The answer that told of them was lost.
+        text = f"{text}\n\n{wording.writes_stopped(result, call.log.history)}"
     if is_same_call and output is not None:
         return Outcome(result, output, "recovered", result)
     # Under `follow_ups=0` any goal gets the first one's result, and is then work that was never done.

@@ -7,6 +7,7 @@ from dataclasses import replace
 from langgraph.errors import GraphBubbleUp, ParentCommand
 
 from handoff_gate._base.errors import LedgerError
+from handoff_gate._base.formats import dump_output
 from handoff_gate._base.mode import sleep, uncancellable, waits
 from handoff_gate._base.outputs import Output, reply
 from handoff_gate._callbacks import watching
@@ -151,7 +152,7 @@ async def _record(call: GatedCall, worker: Worker) -> None:
         attempt.is_lost = not (attempt.succeeded and is_known_to_be_done(attempt.stopped, log.history))
     attempt.is_lost |= attempt.blocked
     await worker.end_open_writes()
-    value = {"content": attempt.content, "output": attempt.output}
+    value = {"content": attempt.content, "output": dump_output(attempt.output)}
     await log.claims(call.options.ledger).close(attempt, attempt, value)
     if call.host in ("node", "function") and attempt.succeeded:  # Text alone would not restore its result.
         await log.save(attempt, also=("content", "output"))
@@ -172,7 +173,9 @@ async def _run(call: GatedCall, worker: Worker, work: Work) -> Output:
             output = await work()
     except ParentCommand as leaving:  # A subgraph has finished, with a command for this graph.
         output = replace(leaving.args[0], graph=None)
-    except WriteStopped as stop:  # The worker is no agent, so nothing in it made an answer of this.
+    except (
+        WriteStopped
+    ) as stop:  # Nothing in the worker made an answer of this, or it kept sending the write.
         output = reply(call.tool_call, "failed", stop.message)
     except GraphBubbleUp:
         attempt.reason = "paused"

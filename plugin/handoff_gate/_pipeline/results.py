@@ -71,9 +71,13 @@ def _as_planner_sees_it(call: GatedCall, attempt: Attempt, output: Output) -> Ou
     options, tool_call = call.options, call.tool_call
     if attempt.reason == "rejected":
         output = with_answer(output, tool_call, _as_rejected)
+    if attempt.stopped and attempt.content in (wording.WRITE_REPEATED, wording.WRITE_UNKNOWN):
+        # What was meant for the worker has come out of it as an error, since it runs its tools by hand.
+        ended = {"content": wording.WORKER_ENDED}
+        output = with_answer(output, tool_call, lambda answer: answer.model_copy(update=ended))
+        attempt.content = wording.WORKER_ENDED
     if attempt.stopped:
-        earlier = [call.log.history.writes[stop.earlier] for stop in attempt.stopped]
-        note = wording.writes_stopped(earlier, can_release=not attempt.is_payload)
+        note = wording.writes_stopped(attempt, call.log.history)
         attempt.content = f"{text_of(attempt.content)}\n\n{note}"
         output = with_answer(
             output,

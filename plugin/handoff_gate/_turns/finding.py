@@ -16,7 +16,12 @@ from handoff_gate._base.messages import Messages, contents_of, is_final, message
 from handoff_gate._log import TurnLog
 from handoff_gate._options import Options
 from handoff_gate._state import read_record, records_in, stamps
-from handoff_gate._turns.inputs import follows_a_cut_off_run, is_woken_as_assistant, newest_input
+from handoff_gate._turns.inputs import (
+    descends_from,
+    follows_a_cut_off_run,
+    is_woken_as_assistant,
+    newest_input,
+)
 from handoff_gate._turns.invocation import (
     execution,
     invocation,
@@ -27,6 +32,7 @@ from handoff_gate._turns.invocation import (
 )
 from handoff_gate._turns.lanes import earlier_turn, enter_lane
 from handoff_gate._worker import worker_depth
+from handoff_gate_rules.results import ending_of, is_failure
 from handoff_gate_rules.values import digest
 
 Moment = Literal["agent starts", "agent goes on", "tool node", "node"]
@@ -55,24 +61,43 @@ class _Finder:
 
     async def open(self) -> TurnLog:
         last = await self._last_turn()
+        # A turn may have been cut off before the graph's state had any word of it.
+        unsaved = await self._newer_in_journal(last)
+        if unsaved and await descends_from(unsaved.id):
+            last = unsaved
         turn = await self._current_turn(last)
         log = await self._load(turn)
         invocation().logs[turn.id, log.depth] = log
         if own_graph():
             enter_lane(log, last, self.options.tools)
-        if not turn.is_named and (last is None or last.id != turn.id):
-            await self._inherit(log, last)
+        if (
+            (earlier := unsaved or last)
+            and turn.id not in (earlier.id, last and last.id)
+            and not turn.is_named
+        ):
+            await self._inherit(log, earlier)
         return log
 
-    async def _inherit(self, log: TurnLog, last: Turn | None) -> None:
+    async def _newer_in_journal(self, last: Turn | None) -> Turn | None:
         heading = {} if own_graph() else await newest_heading()
-        # A turn may have been cut off before the graph's state had any word of it.
-        if heading and "planner" not in heading and (last is None or heading["record"]["id"] > last.id):
-            last = Turn.of(heading["record"])
-        if last and last.id != log.turn.id:
-            before = await self._load(last)
-            if before.history.attempts and await follows_a_cut_off_run(last.id):
-                await log.inherit(before)
+        turn = Turn.of(heading["record"]) if heading and "planner" not in heading else None
+        return turn if turn and (last is None or turn.id > last.id) else None
+
+    async def _inherit(self, log: TurnLog, last: Turn) -> None:
+        before = await self._load(last)
+        # The user has typed a message, and has not resumed a worker that was in the middle of its job.
+        was_left = any(each.reason == "paused" and not each.is_inherited for each in before.attempts())
+        if before.history.attempts and (
+            was_left or self._follows_an_error() or await follows_a_cut_off_run(last.id)
+        ):
+            await log.inherit(before)
+
+    def _follows_an_error(self) -> bool:
+        """Whether middleware ended the last run with an error in the model's place, or at a limit."""
+        place = opening(self.messages)
+        if not place or not is_final(answer := self.messages[place - 1]):
+            return False
+        return compat.is_marked_as_error(answer) or is_failure(ending_of(answer.text))
 
     async def _load(self, turn: Turn) -> TurnLog:
         depth = worker_depth()

@@ -1,11 +1,12 @@
 """Finds the turn of a gated function, which has no state: a `gate.run()`, or the graph's newest input."""
 
-from collections import OrderedDict
-from collections.abc import Iterator
+from collections import Counter, OrderedDict
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import partial
+from typing import cast
 from uuid import NAMESPACE_OID, uuid4, uuid5
 from weakref import WeakKeyDictionary
 
@@ -14,11 +15,13 @@ from langgraph.runtime import get_runtime
 from handoff_gate._base.compat import task_config
 from handoff_gate._base.errors import GateError
 from handoff_gate._base.formats import Turn
+from handoff_gate._claims.journal import WRONG_MODE
 from handoff_gate._log import TurnLog
 from handoff_gate._options import Options
 from handoff_gate._turns.inputs import newest_input, start_of_cut_off_run
 from handoff_gate._turns.invocation import execution, invocation, journal_of, log_for, own_graph, thread_id
 from handoff_gate._worker import worker_depth
+from handoff_gate_rules.attempts import Attempt
 from handoff_gate_rules.values import as_json, digest
 
 REMEMBERED_NAMES = 1024
@@ -26,11 +29,51 @@ REMEMBERED_NAMES = 1024
 
 
 @dataclass
+class Calls:
+    """The gated calls of one run of a node, or of one `gate.run()`. Each stands for a planner's message.
+
+    Code that runs again after a pause makes the same calls, and each then gets the name that it had before.
+    """
+
+    name: str
+    is_loop: bool = False
+    """Whether each call is a message of its own. Otherwise the first call of each goal is in one message."""
+    changes: int = 0
+    """Counts the calls that have ended, and did more than read."""
+    results: dict[str, tuple[str, int]] = field(default_factory=dict)
+    """For each goal that has a result, the name of its message and `changes` at that time."""
+    counts: Counter[str] = field(default_factory=Counter)
+
+    def message_of(self, asked: Attempt, log: TurnLog) -> str:
+        is_answer = asked.follow_up and any(each.held or each.stopped for each in log.attempts())
+        if self.is_loop or is_answer or self.follows_other_work(asked):
+            return self.next_name(f"{asked.fingerprint}/{asked.follow_up}")
+        return self.results[asked.fingerprint][0] if asked.fingerprint in self.results else self.name
+
+    def next_name(self, kind: str) -> str:
+        self.counts[kind] += 1
+        return f"{self.name}/{kind}/{self.counts[kind]}"
+
+    def follows_other_work(self, asked: Attempt) -> bool:
+        return asked.fingerprint in self.results and self.results[asked.fingerprint][1] < self.changes
+
+    def note_end(self, message: str, asked: Attempt, ran: Attempt) -> None:
+        """`ran` is the call's own attempt, or the one whose result it was given."""
+        if ran.step == asked.step and (ran.launched or ran.succeeded) and not ran.only_read:
+            self.changes += 1
+        if ran.succeeded:
+            self.results[asked.fingerprint] = message, self.changes
+
+
+@dataclass
 class _Block:
     """One `with gate.run()`."""
 
     turn: Turn
+    place: str
+    is_in_graph: bool
     logs: dict[tuple[Options, int], TurnLog] = field(default_factory=dict)
+    calls: dict[int, Calls] = field(default_factory=dict)
 
 
 _block: ContextVar[_Block | None] = ContextVar("handoff_gate_block", default=None)
@@ -39,25 +82,33 @@ _named_logs: WeakKeyDictionary[Options, OrderedDict[object, TurnLog]] = WeakKeyD
 
 @contextmanager
 def explicit_turn(name: str | None) -> Iterator[None]:
-    token = _block.set(_Block(Turn(number=1, id=name or uuid4().hex, turn=name, is_named=name is not None)))
+    place = _calls_of_node().next_name("run") if _is_in_graph() else uuid4().hex
+    turn = Turn(number=1, id=name or place, turn=name, is_named=name is not None)
+    token = _block.set(_Block(turn, place, _is_in_graph()))
     try:
         yield
     finally:
         _block.reset(token)
 
 
-def is_in_block() -> bool:
-    return _block.get() is not None
+def current_calls() -> Calls:
+    if block := _block.get():
+        return block.calls.setdefault(worker_depth(), Calls(block.place, is_loop=True))
+    return _calls_of_node()
+
+
+def _calls_of_node() -> Calls:
+    task, runs = execution(), cast(dict[Hashable, Calls], invocation().node_runs)
+    return runs.setdefault((task.task_id, task.node_attempt, worker_depth()), Calls(task.task_id))
 
 
 async def log_of_function(options: Options) -> TurnLog:
-    depth = worker_depth()
-    if block := _block.get():
-        if (options, depth) not in block.logs:
-            block.logs.setdefault(
-                (options, depth), _remembered(options, TurnLog(block.turn, thread_id(), depth))
-            )
-        return block.logs[options, depth]
+    block, depth = _block.get(), worker_depth()
+    if block and block.is_in_graph and not block.turn.is_named and _is_in_graph():
+        return await invocation().once((options, block.place, depth), partial(_load, block.turn, options))
+    if block:
+        new = TurnLog(block.turn, thread_id(), depth)
+        return block.logs.setdefault((options, depth), _remembered(options, new))
     if not _is_in_graph():
         raise GateError("Outside a graph, the gate cannot tell where a run begins. Use `with gate.run():`.")
     named = str(options.turn(None, task_config())) if options.turn else None
@@ -70,12 +121,14 @@ async def _open_log(options: Options, named: str | None) -> TurnLog:
         return await _load(turn, options)
     # Planners that work side by side in subgraphs each have a turn of their own.
     branch = digest(own_graph()) if own_graph() else ""
-    start = await invocation().once("newest input", newest_input)
+    start = None
+    with suppress(*WRONG_MODE):  # The journal fails too, and warns of it.
+        start = await invocation().once("newest input", newest_input)
     name = start or invocation().name
     log = await _load(Turn(number=1, id=name + branch, turn=name, branch=branch), options)
-    is_new = not (branch or log.history.attempts)
-    if start and is_new and (before := await start_of_cut_off_run(start)):
-        await log.inherit(await _load(Turn(number=1, id=before, turn=before), options))
+    # A run may have been cut off before its first gated call, and so have taken over nothing itself.
+    while start and not (branch or log.history.attempts) and (start := await start_of_cut_off_run(start)):
+        await log.inherit(await _load(Turn(number=1, id=start, turn=start), options))
     return log
 
 

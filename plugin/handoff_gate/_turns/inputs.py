@@ -15,7 +15,7 @@ from handoff_gate._base import compat
 from handoff_gate._base.messages import Messages, ids_in, messages_of, opening
 from handoff_gate._base.mode import either, sleep, waits
 from handoff_gate._base.outputs import parts
-from handoff_gate._turns.invocation import execution
+from handoff_gate._turns.invocation import thread_id
 
 _WAITS_FOR_A_SAVE = 9
 """That is about two seconds."""
@@ -49,6 +49,14 @@ async def _if_cut_off(last: CheckpointTuple | None) -> CheckpointTuple | None:
     while last and last.metadata.get("source") == "update":  # The app may have added an apology.
         last = await _parent(last)
     return last if last and compat.was_cut_off(last) else None
+
+
+async def descends_from(checkpoint: str) -> bool:
+    """Whether the outermost graph has come here by way of that checkpoint, and not on a fork before it."""
+    saved = await _current()
+    while saved and saved.checkpoint["id"] > checkpoint:
+        saved = await _parent(saved)
+    return saved is not None and saved.checkpoint["id"] == checkpoint
 
 
 async def is_woken_as_assistant(since: str) -> bool:
@@ -93,18 +101,22 @@ async def newest_input(since: str = "", newest_message: str = "") -> str | None:
 
     It is "" if there has been none since the checkpoint `since`, and None if the checkpoints do not tell.
     """
-    wanted = compat.checkpoint_ids().get("")
-    if not compat.saves_each_step() or not wanted or execution().thread_id is None:
-        return None
-    saved = await _saved(wanted)
-    for wait in islice(waits(), 0 if saved else _WAITS_FOR_A_SAVE):  # LangGraph saves in the background.
-        await sleep(wait)
-        if saved := await _saved(wanted):
-            break
-    said = [newest_message] if newest_message else []
-    if saved and wanted <= since:  # The step in which the run began is still going on, as in an entrypoint.
-        return wanted if _carries_an_answer(saved, said) else ""
+    saved, said = await _current(), [newest_message] if newest_message else []
+    # The step in which the run began may still be going on, as in an entrypoint.
+    if saved and saved.checkpoint["id"] <= since:
+        return saved.checkpoint["id"] if _carries_an_answer(saved, said) else ""
     return await _input_leading_to(saved, since, said)
+
+
+async def _current() -> CheckpointTuple | None:
+    """The checkpoint at which the outermost graph stands, if it saves each step."""
+    if not (compat.saves_each_step() and (wanted := compat.checkpoint_ids().get("")) and thread_id()):
+        return None
+    for wait in islice(waits(), _WAITS_FOR_A_SAVE):  # LangGraph saves in the background.
+        if saved := await _saved(wanted):
+            return saved
+        await sleep(wait)
+    return await _saved(wanted)
 
 
 async def _input_leading_to(saved: CheckpointTuple | None, since: str, said: list[str]) -> str | None:
@@ -121,7 +133,7 @@ async def _saved(checkpoint: str | None) -> CheckpointTuple | None:
     """A checkpoint of the outermost graph, or with None its newest."""
     if (saver := compat.checkpointer()) is None:
         return None
-    names = {"thread_id": execution().thread_id, "checkpoint_ns": "", "checkpoint_id": checkpoint}
+    names = {"thread_id": thread_id(), "checkpoint_ns": "", "checkpoint_id": checkpoint}
     saved = await either(saver.get_tuple, saver.aget_tuple)({"configurable": names})
     return saved if saved and checkpoint in (None, saved.checkpoint["id"]) else None
 

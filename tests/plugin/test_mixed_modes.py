@@ -1,0 +1,79 @@
+"""Sync code inside an async run, and the reverse."""
+
+import asyncio
+
+import pytest
+from langchain_core.runnables.config import ContextThreadPoolExecutor
+from langchain_core.tools import StructuredTool
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.checkpoint.sqlite import SqliteSaver
+from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
+from langgraph.types import Command, interrupt
+
+from handoff_gate import HandoffGate
+from tests.plugin.kit import (
+    Office,
+    agent,
+    as_after_a_restart,
+    ask,
+    one_node,
+    pay,
+    run_async,
+    run_sync,
+    says,
+    task,
+    thread,
+)
+
+ANN = "Pay Ann $20"
+
+
+def test_a_worker_on_a_loop_of_its_own_while_the_planners_loop_waits_for_it(monkeypatch):
+    monkeypatch.setattr("handoff_gate._claims.journal._LONGEST_WAIT", 0.01)
+    office = Office({ANN: [pay()]}, checkpointer=False)
+
+    async def spawn(subagent_type: str, goal: str):
+        with ContextThreadPoolExecutor(1) as pool:
+            return pool.submit(asyncio.run, office.task.coroutine(subagent_type, goal)).result()
+
+    tool = StructuredTool.from_function(coroutine=spawn, name="task", description="Launches a worker.")
+    run_async(agent(says(task(ANN), task(ANN, "other")), [tool], HandoffGate("task")))
+    assert (office.paid, len(office.launched)) == (["ann"], 2)
+
+
+async def test_a_sync_function_on_an_async_checkpointer_is_gated_from_memory(bank, caplog):
+    work = HandoffGate("work").function(bank.work)
+
+    async def body():
+        assert [work(ANN), work(ANN)] == ["receipt 1"] * 2
+
+    async with AsyncSqliteSaver.from_conn_string(":memory:") as saver:
+        await one_node(body, saver).ainvoke(ask(), thread())
+    assert "did not keep the gate's journal" in caplog.text
+
+
+@pytest.fixture
+def awork(bank):
+    async def work(goal):
+        return bank.work(goal)
+
+    return HandoffGate("work").function(work)
+
+
+def test_a_coroutine_on_a_sync_checkpointer_is_gated_from_memory(awork, bank):
+    with SqliteSaver.from_conn_string(":memory:") as saver:
+        run_sync(one_node(lambda: [asyncio.run(awork(ANN)) for _ in range(2)], saver))
+    assert bank.paid == [ANN]
+
+
+def test_a_coroutine_is_saved_from_each_of_its_loops(awork, bank):
+    saver = InMemorySaver()
+
+    def body():
+        asyncio.run(awork(ANN))
+        asyncio.run(awork("Pay Bob $30"))
+        interrupt("ok?")
+
+    run_sync(one_node(body, saver))
+    run_sync(one_node(body, as_after_a_restart(saver)), Command(resume="yes"))
+    assert bank.paid == [ANN, "Pay Bob $30"]
