@@ -12,7 +12,7 @@ from handoff_gate._companions.unattended import Unattended
 from handoff_gate._companions.worker_cap import WorkerCap
 from handoff_gate._companions.write_once import WriteOnce
 from handoff_gate._gate import HandoffGate
-from handoff_gate._pipeline.endings import not_run
+from handoff_gate._pipeline.last_words import not_run
 from handoff_gate._state import GateState
 from handoff_gate._worker import idempotency_key
 

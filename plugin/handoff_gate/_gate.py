@@ -1,12 +1,17 @@
-"""The gate. This is the way of one call, from the hook to the tool and back:
+"""The gate and its options. Its hooks are in `_guard.py`. In an agent, one call goes this way:
 
-1. `_guard.py` receives the call. `_turns/` opens the log of the current user turn (`_log.py`).
-2. `handle` in `_pipeline/launching.py` asks the pure rules (`handoff_gate_rules.launches`) what to do.
-3. If no worker is to start, `_pipeline/answers.py` answers in its place.
-4. Otherwise the attempt is saved (`_claims/`), and the worker runs under the eye of `_worker.py`, which
-   stops a write that repeats another worker's.
-5. The pipeline judges the answer, saves how the attempt ended, and reports one `GateEvent`.
-6. The host (`_hosts/`) hands the result back in the form that its graph expects.
+1. `RecordingGuard.before_agent` has `_turns/` open the log of the current user turn (`_log.py`).
+2. `SpawnGuard._on_tool_call` receives the call, and gives it to `handle` in `_pipeline/launching.py`.
+3. `handle` asks the pure rules (`handoff_gate_rules.launches`) what to do. If no worker is to start,
+   `_pipeline/answers.py` answers in its place.
+4. Otherwise `_pipeline/running.py` saves the attempt (`_claims/`) and runs the worker.
+5. `_callbacks.py` shows each of the worker's tool calls to `_worker.py`. That has `_writes.py` check a write
+   against the other workers' writes, and stops a repeat.
+6. `running.py` judges the answer and saves how the attempt ended. `handle` reports one `GateEvent`.
+7. The host (`_hosts/agent.py`) hands the result back. Before the next model call, its `around_model` saves
+   that result as the planner is shown it, and ends the run if the planner is stuck.
+
+The other hosts in `_hosts/` differ in the first two steps and in the last.
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence

@@ -165,7 +165,7 @@ class _Passing:
     """The companions that are listed before the gate."""
     call: GatedCall | None = None
     """The call, once a guard leads on it."""
-    is_watched: bool = False
+    is_noted: bool = False
     """For a call that launches no worker, whether a gate has noted it."""
 
 
@@ -270,16 +270,16 @@ class RecordingGuard(SpawnGuard):
         options = self._options
         if options.rules is None and set(options.tools) <= set(AGENT.gated(request.state)):
             return await handler(request)
-        return await agent.plan(options, request, handler)
+        return await agent.around_model(options, request, handler)
 
     async def _on_other_tool(
         self, request: ToolCallRequest, handler: ToolHandler, host: ToolHost, passed: _Passing
     ) -> Output:
         options, tool_call = self._options, request.tool_call
-        if options.rules is None or passed.is_watched or tool_call["name"] in host.gated(request.state):
+        if options.rules is None or passed.is_noted or tool_call["name"] in host.gated(request.state):
             output = await handler(request)
         else:
-            with _passing_on(replace(passed, is_watched=True)):
+            with _passing_on(replace(passed, is_noted=True)):
                 output = await watch_own_call(options, request, handler, host)
         if host is AGENT and handoff_in(output) and (log := await host.log(options, request.state)):
             return agent.stamp_handoff(log, output, tool_call)

@@ -15,7 +15,7 @@ from langgraph.managed import RemainingSteps
 
 from handoff_gate._base.compat import read_state
 from handoff_gate._base.errors import GateError
-from handoff_gate._base.formats import KEY, Stored, absorb, merge
+from handoff_gate._base.formats import KEY, Stored, merge, merge_copy
 from handoff_gate._base.messages import Message, Messages, with_metadata
 
 _LIVE = "live"
@@ -61,7 +61,7 @@ class RecordChannel(BaseChannel[Stored, Stored, Stored]):
                 self.stored, self.live = merge(self.stored, _unmarked(value)), True
         for value in values:  # These are the graph's input, or what a subgraph hands back.
             if _FROM_GUARD not in value and (record := _unmarked(value)):
-                self.stored = (absorb if self.live else merge)(self.stored, record)
+                self.stored = (merge_copy if self.live else merge)(self.stored, record)
         return self.stored != before
 
     def checkpoint(self) -> Stored:

@@ -44,11 +44,11 @@ class Writes:
         return draft
 
     async def begin(
-        self, draft: Draft, *, is_once: bool = False, is_released: bool = False
+        self, draft: Draft, *, replays: bool = False, is_released: bool = False
     ) -> Write | StoppedWrite:
         """Gives the attempt's new write if it may be sent, and the caller must then `end` it.
 
-        Otherwise it gives the stop, or for `WriteOnce` (`is_once`) the identical write that was made before.
+        Otherwise it gives the stop, or for `WriteOnce` (`replays`) the identical write that was made before.
         """
         log, is_checked = self._log, self._options.guards_writes and not is_released
         for wait in waits():
@@ -58,7 +58,7 @@ class Writes:
                 self._claims.absorb(look)
                 if look.unnamed and write.key != log.history.next_key(write):
                     continue  # An earlier release has made this write, and may have made it more than once.
-                if is_once and (earlier := self.guard.identical(draft)):
+                if replays and (earlier := self.guard.identical(draft)):
                     return earlier
                 if is_checked and (stop := self.guard.check(draft)):
                     logger.warning("A call of %s for %r repeats a write.", write.tool, self._attempt.worker)
@@ -68,7 +68,7 @@ class Writes:
                 log.history.add_write(self._attempt, write)
             is_claimed = False
             try:
-                is_claimed = await self._claims.claim(write.key, write, self._attempt, look)
+                is_claimed = await self._claims.claim(write.key, look, self._attempt, write)
             finally:
                 write.status = "sending" if is_claimed else "failed"
             if is_claimed:
@@ -86,7 +86,7 @@ class Writes:
 
     async def end(self, write: Write, status: Literal["done", "unknown", "failed"]) -> None:
         write.status = status
-        await self._claims.close(write, self._attempt, {"content": write.content})
+        await self._claims.close(self._attempt, write)
         await self._log.save_write(self._attempt, write)
 
     async def wait_for(self, earlier: Write) -> None:

@@ -50,7 +50,7 @@ _LAUNCHES = frozenset({"running", "died", *get_args(LaunchReason)})
 _BLOCKS = frozenset({"duplicate", *get_args(BlockReason)})
 
 
-def kind_of(reason: State) -> Kind:
+def kind_of_event(reason: State) -> Kind:
     return _KINDS.get(reason, "refusal")
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from handoff_gate_rules.attempts import Attempt, kind_of
+from handoff_gate_rules.attempts import Attempt, kind_of_event
 from handoff_gate_rules.history import History
 from handoff_gate_rules.launches import Rules
 
@@ -47,7 +47,7 @@ def _blocked_in_a_row(history: History, rules: Rules) -> list[Attempt]:
     for attempt in history.newest_first():
         if attempt.tool not in rules.tools or attempt.is_inherited:
             continue
-        if attempt.launched or attempt.succeeded or kind_of(attempt.reason) == "stop":
+        if attempt.launched or attempt.succeeded or kind_of_event(attempt.reason) == "stop":
             return [each for each in blocked if each.step != attempt.step]
         if attempt.blocked:
             blocked.append(attempt)
@@ -64,4 +64,6 @@ def left_undone(attempts: Iterable[Attempt]) -> list[Attempt]:
             undone.pop(attempt.answers, None)
         if attempt.is_lost and not attempt.is_inherited:
             undone[name] = attempt
-    return list(undone.values())
+    # A message's calls reach the gate in any order, and are listed as the planner wrote them.
+    steps = {attempt.step: number for number, attempt in enumerate(undone.values())}
+    return sorted(undone.values(), key=lambda attempt: (steps[attempt.step], attempt.notes.get("place", 0)))

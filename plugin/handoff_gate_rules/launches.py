@@ -71,8 +71,8 @@ class Hold:
 
 @dataclass(frozen=True)
 class Refuse:
-    reason: Literal["too_many_failures", "too_many_jobs"]
-    causes: Sequence[Attempt]
+    reason: Literal["too_many_failures", "too_many_jobs", "invalid_call"]
+    causes: Sequence[Attempt] = ()
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from typing import get_args
 
 import pytest
 
-from handoff_gate_rules.attempts import Reason, kind_of
+from handoff_gate_rules.attempts import Reason, kind_of_event
 from handoff_gate_rules.results import ENDINGS_BY_STATUS
 
 ROOT = Path(__file__).parents[2]
@@ -69,4 +69,4 @@ def test_the_reference_lists_every_reason_and_status():
     page = (ROOT / "docs/reference/gate.md").read_text()
     assert [status for status in ENDINGS_BY_STATUS if f"`{status}`" not in page] == []
     for reason in get_args(Reason):
-        assert re.search(rf"^\| `{kind_of(reason)}` \|.*`{reason}`", page, re.MULTILINE), reason
+        assert re.search(rf"^\| `{kind_of_event(reason)}` \|.*`{reason}`", page, re.MULTILINE), reason

@@ -176,7 +176,7 @@ def merge(old: Mapping[str, Any], new: Mapping[str, Any]) -> Stored:
     return turn.record() | ({"attempts": attempts} if attempts else {})
 
 
-def absorb(record: Mapping[str, Any], copy: Mapping[str, Any]) -> Stored:
+def merge_copy(record: Mapping[str, Any], copy: Mapping[str, Any]) -> Stored:
     """Joins a subgraph's copy to a turn in progress. It may have taken its input for the next turn."""
     return merge(record, {**copy, "number": min(record["number"], copy["number"])})
 

@@ -8,8 +8,8 @@ from langchain_core.messages import AIMessage, BaseMessage, ToolCall, ToolMessag
 from langgraph.types import Command, Overwrite, Send
 from pydantic import BaseModel
 
-from handoff_gate._base.formats import KEY, absorb
-from handoff_gate_rules.attempts import Content, State, kind_of
+from handoff_gate._base.formats import KEY, merge_copy
+from handoff_gate_rules.attempts import Content, State, kind_of_event
 from handoff_gate_rules.values import as_json, json_object
 
 Output = Any
@@ -23,7 +23,7 @@ def reply(call: ToolCall, reason: State, content: Content) -> BaseMessage:
     """The gate's own answer to a call. A return is a success, and a refusal an error."""
     if (call["id"] or "").startswith(NODE_CALL):
         return AIMessage(content, name=call["name"])
-    status = "success" if kind_of(reason) == "return" else "error"
+    status = "success" if kind_of_event(reason) == "return" else "error"
     return ToolMessage(content, name=call["name"], tool_call_id=call["id"], status=status)
 
 
@@ -156,7 +156,7 @@ def with_update(output: Output, update: Mapping[str, Any], messages: Sequence[Ba
         return command if command.graph else with_update([command], update, messages)
     joined = {**own, **update}
     if KEY in update and "version" in own.get(KEY, ()):  # A subgraph's copy may hold more.
-        joined[KEY] = update[KEY] | absorb(update[KEY], own[KEY])
+        joined[KEY] = update[KEY] | merge_copy(update[KEY], own[KEY])
     if messages:
         joined["messages"] = [*own.get("messages", []), *messages]
     if command.graph == Command.PARENT:

@@ -20,6 +20,7 @@ from handoff_gate._base.formats import (
     Turn,
     capped,
     dump,
+    dump_output,
     dump_write,
     fields_from,
     old_write,
@@ -160,11 +161,11 @@ class SharedClaims:
             self._history.add(Attempt(key=note["key"], reason="withdrawn", **asked))
         return self._history.attempts[note["key"]]
 
-    async def claim(self, key: str, work: Attempt | Write, by: Attempt, look: Look) -> bool:
-        """Claims a job, or a write `by` a job's worker. Gives False if `look` is out of date."""
+    async def claim(self, key: str, look: Look, by: Attempt, write: Write | None = None) -> bool:
+        """Claims a job, or a `write` by its worker. Gives False if `look` is out of date."""
         if (store := self._store) is None:
             return True
-        by.notes[IN_LEDGER] = True
+        by.notes[IN_LEDGER], work = True, write or by
         note = _note(work, by)
         # If the caller is cancelled, whoever comes second frees the claim: the caller, or the thread.
         arrived, row_id = threading.Lock(), None
@@ -189,12 +190,14 @@ class SharedClaims:
             self._held[work] = row_id
         return row_id is not None
 
-    async def close(self, work: Attempt | Write, by: Attempt, value: Stored) -> None:
-        """Ends the claim on `work` as its state says. `value` is what others get if it is done."""
+    async def close(self, by: Attempt, write: Write | None = None) -> None:
+        """Ends the claim on a job, or on a `write` by its worker. If that is done, others get its result."""
+        work = write or by
         if self._store is None or (row_id := self._held.pop(work, None)) is None:
             return
         is_unknown = work.status == "unknown" if isinstance(work, Write) else work.acted or work.cut_off
         status: Status | None = "done" if _is_done(work) else "unknown" if is_unknown else None
+        value = {"content": work.content, "output": None if write else dump_output(by.output)}
         await blocking(partial(self._store.close, self.scope, row_id, status, _note(work, by), value))
         if status == "unknown":
             self._known[row_id] = work

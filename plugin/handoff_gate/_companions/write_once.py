@@ -29,7 +29,7 @@ from handoff_gate_rules.conduct import ToolUse
 from handoff_gate_rules.results import mentions_a_timeout
 from handoff_gate_rules.writes import Draft, identity_of
 
-Send = Callable[[], Awaitable[Output]]
+Sending = Callable[[], Awaitable[Output]]
 
 _LONGEST_RESULT = 1000
 
@@ -76,7 +76,7 @@ class WriteOnce(Guard):
         return await self._alone(call, key, send, messages)
 
     async def _in_worker(
-        self, worker: Worker, call: ToolCall, key: object, send: Send, messages: Messages
+        self, worker: Worker, call: ToolCall, key: object, send: Sending, messages: Messages
     ) -> Output:
         worker.once_tools.update(self._options.tools)
         draft = worker.writes.draft(call["name"], call["args"], call["id"], key)
@@ -91,7 +91,7 @@ class WriteOnce(Guard):
             worker.conduct.uses.append(ToolUse(name=call["name"], kind="write", safe_to_repeat="always"))
         return await _send_or_replay(worker.writes, write, call, send)
 
-    async def _alone(self, call: ToolCall, key: object, send: Send, messages: Messages) -> Output:
+    async def _alone(self, call: ToolCall, key: object, send: Sending, messages: Messages) -> Output:
         """The history has the writes from before a resume, and memory those that a summary removed."""
         log = invocation().logs.setdefault((self, own_graph()), TurnLog(Turn(number=0, id="", turn=None)))
         log.add(attempt := Attempt(key=f"{uuid4().hex}/", tool=call["name"], reason="own_call"))
@@ -133,7 +133,7 @@ def _this_turn(messages: Messages) -> Messages:
 async def _begin(writes: Writes, draft: Draft) -> Write | StoppedWrite:
     """Waits for an identical write that is on its way. If that fails, this one is sent after all."""
     while True:
-        write = await writes.begin(draft, is_once=True)
+        write = await writes.begin(draft, replays=True)
         if isinstance(write, StoppedWrite) or writes.is_own(write):
             return write
         await writes.wait_for(write)
@@ -141,7 +141,7 @@ async def _begin(writes: Writes, draft: Draft) -> Write | StoppedWrite:
             return write
 
 
-async def _send_or_replay(writes: Writes, write: Write, call: ToolCall, send: Send) -> Output:
+async def _send_or_replay(writes: Writes, write: Write, call: ToolCall, send: Sending) -> Output:
     if not writes.is_own(write):
         return _replay(call, write)
     try:

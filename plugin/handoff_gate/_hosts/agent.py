@@ -23,7 +23,7 @@ from handoff_gate._log import TurnLog, take_result
 from handoff_gate._options import Options
 from handoff_gate._pipeline.answers import Outcome
 from handoff_gate._pipeline.calls import GatedCall, event_of
-from handoff_gate._pipeline.endings import last_message, note_stop, reason_to_stop, with_leftovers
+from handoff_gate._pipeline.last_words import last_message, note_stop, reason_to_stop, with_leftovers
 from handoff_gate._pipeline.twins import answer_twins, answers_beside, first_of, settle_twin, wait_as_twin
 from handoff_gate._state import as_update, read_record, stamped, stamps
 from handoff_gate._turns.finding import current_log
@@ -54,7 +54,7 @@ class AgentHost:
         if outcome.reported_as == "twin":  # The next model call, if there is one, replaces it by its id.
             answer = await wait_as_twin(call, attempt) if is_last else None
             output = (answer or output).model_copy(update={"id": str(uuid4())})
-        attempt.content = None
+        attempt.content = None  # `_read_last_step` takes it from the history, after any redaction.
         return output if call.options.observes else self.deliver_own(log, attempt, output, call.tool_call)
 
     def deliver_own(self, log: TurnLog, attempt: Attempt, output: Output, call: ToolCall) -> Output:
@@ -73,7 +73,7 @@ def stamp_handoff(log: TurnLog, output: Output, call: ToolCall) -> Output:
     return with_answer(output, call, lambda answer: stamped(answer, log.record(log.attempts())))
 
 
-async def plan(options: Options, request: ModelRequest[Any], handler: ModelHandler) -> ModelOutput:
+async def around_model(options: Options, request: ModelRequest[Any], handler: ModelHandler) -> ModelOutput:
     """The hook on the model. It brings the log up to date, and then calls the model or ends the run."""
     state: Any = request.state
     messages = state["messages"]

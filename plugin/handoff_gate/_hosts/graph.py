@@ -9,7 +9,7 @@ from handoff_gate._base.outputs import Output, handoff_in, with_update
 from handoff_gate._log import TurnLog
 from handoff_gate._pipeline.answers import Outcome
 from handoff_gate._pipeline.calls import GatedCall
-from handoff_gate._pipeline.endings import note_stop
+from handoff_gate._pipeline.last_words import note_stop
 from handoff_gate._pipeline.twins import answers_beside
 from handoff_gate._state import as_update
 from handoff_gate_rules.attempts import Attempt

@@ -123,7 +123,7 @@ async def _refuse(others: Sequence[GatedCall], first: Attempt) -> list[Outcome]:
     answered = []
     for call in others:
         with call.log.lock:
-            decision = call.step.plan.get(call.place)
+            decision = call.step.plan[call.place]
         if isinstance(decision, Twin) and decision.first is first:
             continue
         if isinstance(decision, Launch | Twin | Wait):

@@ -30,7 +30,7 @@ from handoff_gate._log import TurnLog
 from handoff_gate._options import Options
 from handoff_gate._pipeline.answers import Outcome
 from handoff_gate._pipeline.calls import GatedCall
-from handoff_gate._pipeline.endings import last_message, note_stop, reason_to_stop
+from handoff_gate._pipeline.last_words import last_message, note_stop, reason_to_stop
 from handoff_gate._pipeline.twins import answer_twins
 from handoff_gate._state import read_record
 from handoff_gate._turns.finding import current_log

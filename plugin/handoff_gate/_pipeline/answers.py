@@ -22,9 +22,8 @@ class Outcome:
     """The earlier attempt whose result is returned."""
 
 
-async def answer_instead(call: GatedCall, decision: Return | Hold | Refuse | Twin | None) -> Outcome:
-    """With no decision, `job=` has raised on the call."""
-    if decision is None:
+async def answer_instead(call: GatedCall, decision: Return | Hold | Refuse | Twin) -> Outcome:
+    if call.place in call.step.errors:
         return await record_block(call, "invalid_call", wording.no_key("job", call.step.errors[call.place]))
     if isinstance(decision, Twin):
         return await record_block(call, "twin", wording.TWIN_PENDING)
@@ -45,6 +44,7 @@ async def record_block(call: GatedCall, reason: State, text: Content, *, is_lost
         if attempt is None:
             attempt = log.next_try(call.asked)
             attempt.reason, attempt.is_lost, attempt.is_twin = reason, is_lost, reason == "twin"
+            attempt.notes = {"place": call.place} if is_lost else {}
             log.add(attempt)
     await log.save(attempt)
     return Outcome(attempt, reply(call.tool_call, reason, text), reason)

@@ -14,8 +14,8 @@ from handoff_gate._base.messages import Messages, ids_in, keys_of
 from handoff_gate._base.outputs import Output
 from handoff_gate._log import TurnLog
 from handoff_gate._options import Options
-from handoff_gate_rules.attempts import Attempt, Reason, State, kind_of
-from handoff_gate_rules.launches import Decision, Launch, Twin, Wait, decide_message
+from handoff_gate_rules.attempts import Attempt, Reason, State, kind_of_event
+from handoff_gate_rules.launches import Decision, Launch, Refuse, Twin, Wait, decide, decide_message
 
 Host = Literal["agent", "tool node", "node", "function"]
 
@@ -85,9 +85,22 @@ class Step:
     def plan(self) -> dict[int, Decision]:
         """How the calls stand to one another and to the turn so far. The caller holds the log's lock."""
         asked = {place: call for place, call in self.asked.items() if place not in self.errors}
-        if self._rules is None:
-            return dict.fromkeys(asked, Launch())
-        return dict(zip(asked, decide_message(self._history, list(asked.values()), self._rules), strict=True))
+        calls = list(asked.values())
+        decisions = (
+            decide_message(self._history, calls, self._rules) if self._rules else [Launch()] * len(calls)
+        )
+        return dict.fromkeys(self.errors, Refuse("invalid_call")) | dict(zip(asked, decisions, strict=True))
+
+    def decision_on(self, place: int) -> Decision:
+        """What to do with one call now. The caller holds the log's lock."""
+        if self._rules is None or place in self.errors:
+            return self.plan[place]
+        planned = self.plan[place] if len(self.asked) > 1 else None
+        if planned and not isinstance(planned, Launch | Wait):
+            return planned
+        # The plan knows nothing of an earlier try of this very call, or of what has ended since it was made.
+        current = decide(self._history, self.asked[place], self._rules)
+        return planned if isinstance(planned, Launch) and isinstance(current, Launch) else current
 
     @cached_property
     def twins(self) -> dict[str, list[int]]:
@@ -102,7 +115,7 @@ class Step:
         """Whether the gate means to run this call. Every task agrees on that, also after a resume."""
         if place not in self.asked or len(self.asked) == 1:
             return True
-        return isinstance(self.plan.get(place), Launch | Wait)
+        return isinstance(self.plan[place], Launch | Wait)
 
 
 @dataclass(kw_only=True)
@@ -150,7 +163,7 @@ class GatedCall:
     async def report(self, attempt: Attempt, reason: State, tool: str | None = None) -> None:
         """Sends this call's event. `tool` names a write that was stopped."""
         listeners = self.listeners or self.options.listeners
-        if kind_of(reason) != "launch" or listeners or is_traced():
+        if kind_of_event(reason) != "launch" or listeners or is_traced():
             event = event_of(self.log, self.options, attempt, reason, self.tool_call["id"])
             await emit(replace(event, dropped=self.dropped, tool=tool or event.tool), listeners)
 
@@ -163,14 +176,14 @@ def event_of(
     log: TurnLog, options: Options, attempt: Attempt, reason: State, call_id: str | None
 ) -> GateEvent:
     return GateEvent(
-        kind=kind_of(reason),
+        kind=kind_of_event(reason),
         reason=cast(Reason, reason),
         tool=attempt.tool,
         tool_call_id=call_id or "",
         job=attempt.job or None,
         thread=log.thread,
         turn=log.turn.turn,
-        worker=None if kind_of(attempt.reason) == "stop" else attempt.worker,
+        worker=None if kind_of_event(attempt.reason) == "stop" else attempt.worker,
         goal=capped(attempt.goal) or None,
         observed=options.observes,
     )

@@ -17,7 +17,7 @@ from handoff_gate_rules.attempts import Attempt
 from handoff_gate_rules.launches import Decision, Hold, Return
 
 
-async def ask_same_job(call: GatedCall, hold: Decision | None) -> Decision | None:
+async def ask_same_job(call: GatedCall, hold: Decision) -> Decision:
     """Any other decision stands, and so does the hold if `same_job=` cannot tell, or fails."""
     same_job = call.options.same_job
     if same_job is None or not isinstance(hold, Hold) or hold.otherwise is None:
