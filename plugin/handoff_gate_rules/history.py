@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from functools import cached_property, lru_cache
-from itertools import chain
+from operator import attrgetter
 
 from handoff_gate_rules.attempts import Attempt, Write
 from handoff_gate_rules.goals import Goal, Likeness, compare
@@ -11,6 +11,7 @@ from handoff_gate_rules.goals import Goal, Likeness, compare
 MOST_COMPARED = 32
 """In a turn with more goals than this, a call is compared only with the newest and the most alike."""
 _MOST_HITS = 256
+_POSITION = attrgetter("position")
 
 Made = tuple[Attempt, Write]
 """A write, and the attempt whose worker made it."""
@@ -93,8 +94,7 @@ class History:
             newest = MOST_COMPARED // 8
             goals.update(self._goals[-newest:], self._goals_by_worker[call.worker][-newest:])
             goals.update(self._sharing_rare_words(call))
-        found = chain.from_iterable(self._by_goal.get(name, ()) for name in goals)
-        return sorted(found, key=lambda attempt: attempt.position)
+        return sorted([each for name in goals for each in self._by_goal.get(name, ())], key=_POSITION)
 
     def _index(self, attempt: Attempt) -> None:
         self._goals.append(attempt.fingerprint)

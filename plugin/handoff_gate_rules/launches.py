@@ -188,7 +188,12 @@ class _Case:
         if not (self.related or self.inherited) and self._has_room():
             return Launch()
         successes = [earlier for earlier in self.same if earlier.succeeded]
-        has_failed_since = not self.rules.is_once and any(e.failed for e in _since_success(self.same))
+        setbacks = [
+            earlier for earlier in (*self.inherited, *self.related) if earlier.failed or earlier.cut_off
+        ]
+        has_failed_since = (
+            setbacks and not self.rules.is_once and any(e.failed for e in _since_success(self.same))
+        )
         # A step that is run again gets the result that it had, even if the job has run again since.
         results = [each for each in successes if each.step == self.call.step] or successes
         if results and not has_failed_since and (block := self._after_success(results[-1])):
@@ -197,14 +202,10 @@ class _Case:
             return Wait()
         if not (self._has_room() or (successes and self.rules.is_once)):
             return Refuse("too_many_jobs", self._jobs_so_far())
-        if not self.rules.relaunches_unknown and (hold := self._after_doubt()):
-            return hold
-        failures = [e for e in _since_success(self.same if self.block else self.related) if e.failed]
-        is_hopeless = len({failure.step for failure in failures}) >= self.rules.max_failures
-        if is_hopeless and not self._may_be_mended(failures[-1]):
-            return Refuse("too_many_failures", failures)
+        if setbacks and (stop := self._after_setback()):
+            return stop
 
-        launch = Launch(len(successes), self.block, self._origin())
+        launch = Launch(len(successes), self.block, self._origin() if setbacks else "")
         if successes or self.block or self.call.is_payload or not (doubts := self._possible_originals()):
             return launch
         if self.call.follow_up and all(doubt.only_read for doubt in doubts) and self._was_asked():
@@ -231,6 +232,16 @@ class _Case:
         if result.is_pending or (can_rerun and (has_news or (is_stale and not result.is_watched))):
             return Hold("possible_duplicate", [result], can_release=can_rerun)
         return Return(result, can_rerun, is_stale)
+
+    def _after_setback(self) -> Hold | Refuse | None:
+        """What a call gets when a related job has failed or was cut off. None means that it may go on."""
+        if not self.rules.relaunches_unknown and (hold := self._after_doubt()):
+            return hold
+        failures = [e for e in _since_success(self.same if self.block else self.related) if e.failed]
+        is_hopeless = len({failure.step for failure in failures}) >= self.rules.max_failures
+        if is_hopeless and not self._may_be_mended(failures[-1]):
+            return Refuse("too_many_failures", failures)
+        return None
 
     def _may_be_mended(self, failure: Attempt) -> bool:
         """Whether other work was seen to change something since. Tests may pass after the third fix."""
