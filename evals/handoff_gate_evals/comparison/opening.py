@@ -33,7 +33,7 @@ def headline(run: Comparison, before_after: Json | None, lead: Json | None) -> l
     if run.contrasts:
         result, *rest = _result(run)
     elif changes:
-        result, rest = "" if moved else "No change in success is shown.", []
+        result, rest = "" if moved else _within_chance(changes), []
     elif run.source.is_test:
         result, rest = "Every case must pass.", []
     else:
@@ -137,6 +137,17 @@ def _since_before(change: Json) -> str:
     if not change["success"]["pairs"]:
         return f"No pair of {arm} has a verdict both before and after."
     return _doubt(change, arm)
+
+
+def _within_chance(changes: list[Json]) -> str:
+    """Gives the counts where they differ, since "no change" would mislead after 3 passes have become 0."""
+    differing = [
+        f"{each['after']} passed {test['passes']} of {test['pairs']}, "
+        f"against {test['baseline_passes']} before."
+        for each in changes
+        if (test := each["success"])["passes"] != test["baseline_passes"]
+    ]
+    return " ".join([*differing, "That may be chance."]) if differing else "No change in success is shown."
 
 
 def _result(run: Comparison) -> list[str]:

@@ -180,3 +180,11 @@ def test_more_tasks_are_not_advised_while_no_pair_is_fair(tmp_path):
     records = [arm(task, success=False, questions=1) for arm in (single, planner) for task in TASKS]
     step = report(write_run(tmp_path / "run", records)).summary["next_step"]
     assert step["text"] == "Remove the causes of the unfair pairs, and run again."
+
+
+def test_a_fall_on_too_few_tasks_opens_with_its_counts(tmp_path):
+    before = outcomes(tmp_path / "a.csv", plan="111")
+    fallen, level = outcomes(tmp_path / "b.csv", plan="000"), outcomes(tmp_path / "c.csv", plan="111")
+
+    assert report(before, fallen).verdict[0].startswith("plan passed 0 of 3, against 3 before. That may be")
+    assert report(before, level).verdict[0].startswith("No change in success is shown.")
