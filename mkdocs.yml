@@ -17,6 +17,7 @@ plugins:
         python:
           paths: [plugin, graphs, harness, evals, cohorts]
           options:
+            docstring_section_style: list
             filters: ["!^_"]
             heading_level: 3
             inherited_members: [tool_node]
