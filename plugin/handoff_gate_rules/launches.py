@@ -95,7 +95,7 @@ Decision = Launch | Return | Hold | Refuse | Twin | Wait
 
 def decide(history: History, call: Attempt, rules: Rules) -> Decision:
     """The decision on one call, as things stand now. It sees what an earlier try of the call has done."""
-    return _Case(history, call, rules, sees_own_step=True).decide()
+    return _Weighing(history, call, rules, sees_own_step=True).decide()
 
 
 def decide_message(history: History, calls: Sequence[Attempt], rules: Rules) -> list[Decision]:
@@ -113,7 +113,7 @@ def decide_message(history: History, calls: Sequence[Attempt], rules: Rules) -> 
         if identity in firsts:
             decisions.append(Twin(firsts[identity]))
             continue
-        decision = _Case(history, call, rules, launched_ahead=launches[call.job], taken=taken).decide()
+        decision = _Weighing(history, call, rules, launched_ahead=launches[call.job], taken=taken).decide()
         names = _near_identical(call)
         beside = [wordings[name] for name in names if name in wordings]
         if beside and isinstance(decision, Launch) and not decision.answers:
@@ -135,7 +135,7 @@ def _near_identical(call: Attempt) -> list[tuple[object, ...]]:
     return [(call.worker, call.job, name) for name in (call.words.brief, call.words.gist) if name]
 
 
-class _Case:
+class _Weighing:
     """One call, and the earlier attempts that bear on it.
 
     Attributes:

@@ -252,18 +252,26 @@ def test_a_functions_result_keeps_its_type_after_a_restart(value, has_ledger, tm
     assert seen == ["ran", value, value]
 
 
-@pytest.mark.parametrize("in_entrypoint", [False, True])
-def test_a_function_is_not_run_again_at_the_second_continue(bank, in_entrypoint):
+@pytest.mark.parametrize(("requests", "payments"), [(["Pay Ann."] * 2, 1), (["Order 1", "Order 2"], 2)])
+def test_an_agent_that_tasks_run_twice_on_one_request_has_one_turn(bank, requests, payments):
+    planner = create_agent(each_turn(launch()), [bank.launch], middleware=[HandoffGate("launch")])
+    plan = as_task(lambda request: planner.invoke(ask(request)) and None, name="plan")
+    run_sync(entrypoint(checkpointer=InMemorySaver())(lambda _: [plan(each).result() for each in requests]))
+    assert len(bank.paid) == payments
+
+
+@pytest.mark.parametrize("place", ["node", "entrypoint", "task"])
+def test_a_function_is_not_run_again_at_the_second_continue(bank, place):
     work, turns = HandoffGate("work").function(bank.work, on_block=str), []
 
     def body(_=None):
         turns.append(len(turns))
         if len(turns) != 2:
-            work(ANN)
+            as_task(lambda: work(ANN), name="work")().result() if place == "task" else work(ANN)
         if len(turns) < 3:
             raise OUTAGE
 
-    app = entrypoint(checkpointer=InMemorySaver())(body) if in_entrypoint else one_node(body)
+    app = one_node(body) if place == "node" else entrypoint(checkpointer=InMemorySaver())(body)
     for given in ("Pay Ann.", "continue"):
         with pytest.raises(ConnectionError):
             run_sync(app, given)

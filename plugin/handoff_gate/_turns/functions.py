@@ -12,7 +12,7 @@ from weakref import WeakKeyDictionary
 
 from langgraph.runtime import get_runtime
 
-from handoff_gate._base.compat import task_config
+from handoff_gate._base.compat import checkpoint_ids, task_config
 from handoff_gate._base.errors import GateError
 from handoff_gate._base.formats import Turn
 from handoff_gate._claims.journal import WRONG_MODE
@@ -119,15 +119,18 @@ async def _open_log(options: Options, named: str | None) -> TurnLog:
     if named is not None:
         turn = Turn(number=1, id=f"{execution().thread_id}/{named}", turn=named, is_named=True)
         return await _load(turn, options)
-    # Planners that work side by side in subgraphs each have a turn of their own.
+    # Planners that work side by side in subgraphs each have a turn of their own. A `@task` is no subgraph:
+    # it has the checkpoint of the graph around it.
     branch = digest(own_graph()) if own_graph() else ""
+    checkpoints = checkpoint_ids()
+    subgraph = branch if checkpoints.get(own_graph()) != checkpoints.get("") else ""
     start = None
     with suppress(*WRONG_MODE):  # The journal fails too, and warns of it.
         start = await invocation().once("newest input", newest_input)
     name = start or invocation().name
-    log = await _load(Turn(number=1, id=name + branch, turn=name, branch=branch), options)
+    log = await _load(Turn(number=1, id=name + subgraph, turn=name, branch=branch), options)
     # A run may have been cut off before its first gated call, and so have taken over nothing itself.
-    while start and not (branch or log.history.attempts) and (start := await start_of_cut_off_run(start)):
+    while start and not (subgraph or log.history.attempts) and (start := await start_of_cut_off_run(start)):
         await log.inherit(await _load(Turn(number=1, id=start, turn=start), options))
     return log
 
