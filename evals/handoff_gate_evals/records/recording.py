@@ -14,11 +14,11 @@ SCHEMA_VERSION = 1
 COLUMN = "recording"
 
 
-class _Part(BaseModel, extra="forbid"):
+class _StrictModel(BaseModel, extra="forbid"):
     pass
 
 
-class RecordedAnswer(_Part):
+class RecordedAnswer(_StrictModel):
     """What a tool gave back."""
 
     content: Any = None
@@ -28,7 +28,7 @@ class RecordedAnswer(_Part):
     """For a tool that returned a `Command`, its `goto`, its `graph` and its `update` without the messages."""
 
 
-class RecordedCall(_Part):
+class RecordedCall(_StrictModel):
     id: str
     """No other call of the recording has it."""
     name: str
@@ -42,7 +42,7 @@ class RecordedCall(_Part):
     worker: "RecordedAgent | None" = None
 
 
-class RecordedReply(_Part):
+class RecordedReply(_StrictModel):
     text: str = ""
     calls: list[RecordedCall] = []
     nodes: list[str] = []
@@ -53,7 +53,7 @@ class RecordedReply(_Part):
     """The workers that the graph's edges launched after it."""
 
 
-class RecordedAgent(_Part):
+class RecordedAgent(_StrictModel):
     """The planner, or one launch of a worker."""
 
     goal: str = ""
@@ -88,7 +88,7 @@ class RecordedAgent(_Part):
         return [call for agent in self.team() for call in agent.own_calls()]
 
 
-class Recording(_Part):
+class Recording(_StrictModel):
     schema_version: int = SCHEMA_VERSION
     agent: RecordedAgent
     spawn_tools: list[str] = []

@@ -130,7 +130,7 @@ def _compiled(code: CodeType) -> Iterator[str]:
             yield repr(sorted(map(repr, constant)) if isinstance(constant, frozenset) else constant)
 
 
-class _Source:
+class _ModuleStatements:
     """A module's top-level statements, by the names that each one binds or changes."""
 
     def __init__(self, file: str | None, package: str) -> None:
@@ -145,11 +145,11 @@ class _Source:
                     self.statements.setdefault(name, []).append(statement)
 
 
-_source_at = cache(_Source)
+_source_at = cache(_ModuleStatements)
 _unparsed = cache(ast.unparse)
 
 
-def _parsed(namespace: Mapping[str, Any]) -> _Source:
+def _parsed(namespace: Mapping[str, Any]) -> _ModuleStatements:
     source = _source_at(namespace.get("__file__"), namespace.get("__package__") or "")
     source.values = namespace
     return source
@@ -177,7 +177,7 @@ def _changed_by(node: ast.AST) -> Iterator[str]:
         yield from _changed_by(child)
 
 
-def _definitions(source: _Source, names: Iterable[str], seen: set[object]) -> Iterator[str]:
+def _definitions(source: _ModuleStatements, names: Iterable[str], seen: set[object]) -> Iterator[str]:
     for name in names:
         if (source, name) in seen:
             continue
@@ -197,7 +197,7 @@ def _definitions(source: _Source, names: Iterable[str], seen: set[object]) -> It
 
 
 def _imported(
-    source: _Source, statement: ast.Import | ast.ImportFrom, wanted: str | None, seen: set[object]
+    source: _ModuleStatements, statement: ast.Import | ast.ImportFrom, wanted: str | None, seen: set[object]
 ) -> Iterator[str]:
     """What an import brings under the name `wanted`, or under any name. A module counts whole."""
     for alias in statement.names:
@@ -215,7 +215,7 @@ def _imported(
             yield from _definitions(holder, [name], seen)
 
 
-def _users_source(name: str) -> _Source | None:
+def _users_source(name: str) -> _ModuleStatements | None:
     """A module of the user's, whether or not it has been imported yet."""
     if module := sys.modules.get(name):
         return _parsed(vars(module)) if own_file(module) else None

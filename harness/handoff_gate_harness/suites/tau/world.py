@@ -38,7 +38,7 @@ def load_domain(name: str) -> Domain:
     return Domain(toolkit, database, {tool.name: tool for tool in tools})
 
 
-class _Table(dict[str, Any]):
+class _CopiedRows(dict[str, Any]):
     """Copies a row when it is first fetched by key, which is how tau's tools reach every row they change."""
 
     def __init__(self, original: dict[str, Any]) -> None:
@@ -63,7 +63,7 @@ class TauWorld:
         from inspect_ai.util import Store
 
         self.domain = load_domain(domain)
-        self._tables = {name: _Table(rows) for name, rows in self.domain.database}
+        self._tables = {name: _CopiedRows(rows) for name, rows in self.domain.database}
         self.database = self.domain.database.model_copy(update=self._tables)
         self._toolkit = self.domain.toolkit(store=Store(), db=self.database, initialized=True)
 
