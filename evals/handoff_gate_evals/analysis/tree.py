@@ -51,7 +51,7 @@ class Tree:
     """
 
     def __init__(self, trace: Trace) -> None:
-        by_id = {each.id: Node(each) for each in sorted(trace.observations, key=_start_order)}
+        by_id = {each.id: Node(each) for each in trace.observations}
         self.roots: list[Node] = []
         self.orphans: list[Node] = []
         """The roots whose parent should be in the trace, and is not."""
@@ -65,11 +65,13 @@ class Tree:
             if parent_id and not _is_app_root(node.observation, trace):
                 self.orphans.append(node)
 
+        self.roots.sort(key=_start_order)
+        self.orphans.sort(key=_start_order)
         self.nodes: list[Node] = []
         for root in self.roots:
             self._number(root, 0, trace)
         if len(self.nodes) < len(by_id):
-            looped = _on_cycle(next(node for node in by_id.values() if node.index < 0))
+            looped = _on_cycle(min((node for node in by_id.values() if node.index < 0), key=_start_order))
             raise InputError(
                 f"Trace {trace.id} has a parent cycle: observation {looped.observation.id} is its own "
                 "ancestor. Export the trace again, or remove it from the file."
@@ -101,6 +103,8 @@ class Tree:
             node.observation = replace(seen, level="DEFAULT")
         if seen.type == "GENERATION":
             node.model_calls = 1
+        if len(node.children) > 1:
+            node.children.sort(key=_start_order)
         for child in node.children:
             self._number(child, depth + 1, trace)
             node.model_calls += child.model_calls
@@ -171,7 +175,8 @@ def _has_another_mark(node: Node) -> bool:
     return is_named_so or "tool_name" in seen.metadata or "agent_name" in seen.metadata
 
 
-def _start_order(observation: Observation) -> tuple[float, int, bool, float, str]:
+def _start_order(node: Node) -> tuple[float, int, bool, float, str]:
+    observation = node.observation
     # Exports round to a millisecond, and spreadsheets to a minute, so siblings often tie.
     start, step = observation.start or 0.0, observation.metadata.get("langgraph_step")
     if type(step) is not int:

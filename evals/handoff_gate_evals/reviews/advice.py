@@ -110,11 +110,10 @@ def _gate_fix(analysis: Analysis, spawn: Spawn) -> str:
     if not gate_is_safe(analysis):
         return NEEDS_A_GOAL
     peers = [each for each in analysis.spawns if each.caller is spawn.caller]
-    options = [_quoted([each.call.name for each in peers])]
-    for option, names in (("reads", analysis.tools.reads), ("writes", analysis.tools.writes)):
-        options += [f"{option}=[{_quoted(sorted(names))}]"] if names else []
-    gate = f"HandoffGate({', '.join(options)})"
-    others = sum(each.gate_would == "hold" and not each.repeats for each in peers)
+    gate = _gate_line(
+        tuple({each.call.name: None for each in peers}), analysis.tools.reads, analysis.tools.writes
+    )
+    others = len([each for each in peers if each.gate_would == "hold" and not each.repeats])
     price = f" It would also have asked the planner about {counted(others, 'other job')}." if others else ""
     asker, wrap = (
         spawn.call.generation,
@@ -136,10 +135,13 @@ def _gate_fix(analysis: Analysis, spawn: Spawn) -> str:
     return f"Add middleware=[{gate}] to the planner.{price or ' Different jobs still run.'}"
 
 
+@lru_cache(maxsize=256)  # An app has the same few tools in all its traces.
+def _gate_line(spawn_tools: tuple[str, ...], reads: frozenset[str], writes: frozenset[str]) -> str:
+    options = [_quoted(spawn_tools)]
+    for option, names in (("reads", reads), ("writes", writes)):
+        options += [f"{option}=[{_quoted(sorted(names))}]"] if names else []
+    return f"HandoffGate({', '.join(options)})"
+
+
 def _quoted(names: Iterable[str]) -> str:
-    return ", ".join(map(_as_literal, dict.fromkeys(names)))
-
-
-@lru_cache(maxsize=256)
-def _as_literal(name: str) -> str:
-    return orjson.dumps(one_line(name, 80)).decode()
+    return ", ".join([orjson.dumps(one_line(name, 80)).decode() for name in dict.fromkeys(names)])

@@ -71,4 +71,4 @@ def print_json(result: Mapping[str, Any]) -> None:
 def _json(value: Any) -> bytes:
     """Indented as a value of the outermost object."""
     style = orjson.OPT_INDENT_2 | orjson.OPT_NON_STR_KEYS | orjson.OPT_SERIALIZE_NUMPY
-    return orjson.dumps(value, option=style).replace(b"\n", b"\n  ")
+    return orjson.dumps([value], option=style)[len(b"[\n  ") : -len(b"\n]")]
