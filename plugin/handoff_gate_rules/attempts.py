@@ -146,6 +146,10 @@ class Attempt:
     output: Any = None
     """All that the worker returned, for as long as another try of the call may need it."""
 
+    def __post_init__(self) -> None:
+        self.step = self.key.partition("/")[0]
+        """Shared by the attempts of one planner message."""
+
     @classmethod
     def of_call(cls, key: str, tool: str, arguments: Mapping[str, Any], job: str = "") -> "Attempt":
         """The attempt for a tool call that a planner has made."""
@@ -174,11 +178,6 @@ class Attempt:
     def is_same_job(self, other: "Attempt") -> bool:
         """For two attempts with one key from `job=`, or with none: whether they surely ask for one thing."""
         return bool(self.job) or self.fingerprint == other.fingerprint or self.goal == other.goal
-
-    @cached_property
-    def step(self) -> str:
-        """Shared by the attempts of one planner message."""
-        return self.key.partition("/")[0]
 
     @cached_property
     def worker(self) -> str:

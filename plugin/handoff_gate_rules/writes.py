@@ -108,15 +108,10 @@ class WriteGuard:
 
     def __init__(self, history: History, job: Attempt, released: Attempt | None = None) -> None:
         self._history, self._job, self._released = history, job, released
-        stops = released.stopped if released else []
-        # A release of several stops is meant for those that are in doubt, and not for a certain repeat.
-        self._allowed = [stop for stop in stops if not stop.is_identical] or list(stops)
-        self._unreleased = {stop.identity for stop in stops if stop not in self._allowed}
-        tries = [each for each in history.of_goal(job) if each.call_key == job.call_key] if stops else []
-        for made in (write for each in tries for write in each.writes.values() if write.status != "failed"):
-            names = made.identity, made.outside_text  # A resume or a retry finds some releases used up.
-            if used := next((stop for stop in self._allowed if stop.outside_text in names), None):
-                self._allowed.remove(used)
+        self._allowed: list[StoppedWrite] = []
+        self._unreleased: set[str] = set()
+        if released and released.stopped:
+            self._release(released.stopped)
         self._used = {stop.earlier for stop in job.stopped}
         """The earlier writes that have accounted for an equal one of ours."""
         self._guessed: set[str] = set()
@@ -125,6 +120,16 @@ class WriteGuard:
         """The stops whose answer the worker has read."""
         self._values: dict[StoppedWrite, frozenset[tuple[str, ...]]] = {}
         self._before_restart: set[str] = set()
+
+    def _release(self, stops: list[StoppedWrite]) -> None:
+        """A release of several stops is meant for those that are in doubt, and not for a certain repeat."""
+        self._allowed = [stop for stop in stops if not stop.is_identical] or list(stops)
+        self._unreleased = {stop.identity for stop in stops if stop not in self._allowed}
+        tries = [each for each in self._history.of_goal(self._job) if each.call_key == self._job.call_key]
+        for made in (write for each in tries for write in each.writes.values() if write.status != "failed"):
+            names = made.identity, made.outside_text  # A resume or a retry finds some releases used up.
+            if used := next((stop for stop in self._allowed if stop.outside_text in names), None):
+                self._allowed.remove(used)
 
     def note_restart(self) -> None:
         """A new worker takes over within the same launch, so the writes so far are another worker's."""
@@ -154,7 +159,7 @@ class WriteGuard:
         if again := next((stop for stop in self._told if stop.identity == new.identity), None):
             return again  # A worker cannot release a write by sending it again.
         repeated = self._repeated(draft)
-        if allowance := self._allowance_for(new, name, repeated):
+        if self._allowed and (allowance := self._allowance_for(new, name, repeated)):
             self._allowed.remove(allowance)
             return None
         if told := next((stop for stop in self._told if self._is_variant(draft, name, stop)), None):

@@ -27,8 +27,11 @@ def lost_requests(generations: list[Generation], calls: list[ToolCall]) -> list[
     lost: list[tuple[Node, str]] = []
     for worker, generation in last.items():
         prompt = messages.listed(generation.observation.input)
-        answered = [each.get("tool_call_id") for each in prompt if isinstance(each, dict)]
-        answered = [identity for identity in answered if isinstance(identity, str)]
+        answered = [
+            identity
+            for each in prompt
+            if isinstance(each, dict) and isinstance(identity := each.get("tool_call_id"), str)
+        ]
         if answered and known.issuperset(answered):
             continue
         missing = [

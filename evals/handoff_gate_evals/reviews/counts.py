@@ -120,14 +120,15 @@ def counts_of(analysis: Analysis) -> Counts:
     for name in _SPAWN_COUNTS:
         seen, is_whole[name] = tally[name]
         setattr(counts, name, seen)
+    by_role = counts.tokens_by_role
     for each in generations:
         if each.tokens is None:
             counts.generations_without_usage += 1
             continue
-        counts.tokens += each.tokens.total
-        counts.tokens_by_role[each.role] = counts.tokens_by_role.get(each.role, 0) + each.tokens.total
+        by_role[each.role] = by_role.get(each.role, 0) + each.tokens.total
         if each.observation.usage_estimated:
             counts.estimated_tokens += each.tokens.total
+    counts.tokens = sum(by_role.values())
 
     counts.cost, is_priced = _cost(generations)
     has_gaps = analysis.lost or analysis.untraced_workers or (analysis.calls and not generations)
