@@ -12,8 +12,6 @@ from functools import cache, lru_cache
 from itertools import pairwise
 from typing import NamedTuple
 
-from snowballstemmer import stemmer
-
 K1, B = 1.2, 0.75  # BM25's usual constants
 NAME_WEIGHT, FIELD_WEIGHT, SYNONYM_WEIGHT = 3, 0.5, 0.7
 UNASKED_WEIGHT = 0.85
@@ -164,4 +162,6 @@ def _spelt_words(text: str) -> list[str]:
 
 @lru_cache(maxsize=20_000)
 def _stem(word: str) -> str:
+    from snowballstemmer import stemmer  # It loads thirty languages, and most agents never search.
+
     return str(stemmer("english").stemWord(word))  # A stemmer keeps state, so threads cannot share one.

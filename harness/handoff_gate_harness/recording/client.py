@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 
+import httpx
 from langfuse import Langfuse
 from opentelemetry.sdk.trace import ReadableSpan, SpanLimits, SpanProcessor, TracerProvider
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
@@ -52,6 +53,7 @@ def collector() -> Collector:
             public_key=PUBLIC_KEY,
             secret_key=PUBLIC_KEY,
             base_url="http://127.0.0.1:9",
+            httpx_client=httpx.Client(transport=httpx.MockTransport(lambda _: httpx.Response(403))),
             tracer_provider=provider,
             span_exporter=InMemorySpanExporter(),
             should_export_span=lambda span: False,

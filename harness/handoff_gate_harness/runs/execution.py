@@ -76,7 +76,8 @@ def execute(cohort: Cohort, plan: Plan, options: RunOptions, suite: Suite | None
         require_same(store, settings, plan)
         server = None if options.dry_run else langfuse_server()
         uplink = stack.enter_context(Uplink(folder, server)) if server else None
-        bar = stack.enter_context(Progress(options.progress))
+        is_simulated = player.is_scripted and not cohort.arms  # A scripted pool has prices, but pays nothing.
+        bar = stack.enter_context(Progress(options.progress, in_dollars=not is_simulated))
         if replayed and replayed.cohort["model"] != settings["model"]:
             was = replayed.cohort["model"]["name"]
             bar.note(f"note: {options.replay} had other settings for its model ({was}); they must match.")

@@ -19,7 +19,8 @@ SECONDS_BETWEEN_LINES = 60
 class Progress:
     """A bar on a terminal; in a log, a line now and then."""
 
-    def __init__(self, shown: bool) -> None:
+    def __init__(self, shown: bool, *, in_dollars: bool = True) -> None:
+        self._in_dollars = in_dollars
         self._console = console(stderr=True) if shown else Console(quiet=True)
         self._bar = rich.Progress(
             rich.SpinnerColumn(),
@@ -75,7 +76,7 @@ class Progress:
         spent, forecast = self._spent(), self._forecast
         if not (forecast and spent.tokens):
             return ""
-        if not spent.cost:
+        if not (spent.cost and self._in_dollars):
             return f"({counted(spent.tokens, 'token')})"
         rest = forecast.rest()
         likely = f", likely {dollars(max(spent.cost, forecast.spent + rest))} in all" if rest else ""
