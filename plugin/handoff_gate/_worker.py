@@ -308,8 +308,11 @@ def worker_depth() -> int:
 def idempotency_key(*parts: object) -> str:
     """A key for the job that the calling tool works on, to pass to an API that takes one.
 
-    It is the same across the job's retries, resumes and processes. A job that makes several writes tells
-    them apart with `parts`, such as the payee.
+    It is the same across the job's retries, resumes and processes.
+
+    Args:
+        parts: What tells this write from the job's others, such as the payee. Without them, all the writes
+            of a job have one key.
 
     Example:
         ```python

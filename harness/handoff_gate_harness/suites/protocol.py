@@ -151,9 +151,12 @@ class Environment(ABC):
 
     @abstractmethod
     async def judge(self, answer: str | None) -> Verdict:
-        """Called after every episode, whatever stopped it. `answer` is the agent's last reply.
+        """Gives the verdict. It is called after every episode, whatever stopped it.
 
         Add the parameter `tool_calls` or `state` to be given the calls or the graph's final state.
+
+        Args:
+            answer: The agent's last reply, or `None` if it gave none.
         """
 
     def judge_needs(self) -> Collection[str]:
@@ -260,7 +263,11 @@ class Suite(ABC):
 
     @abstractmethod
     def tasks(self, selection: Sequence[str]) -> list[Task]:
-        """The tasks that a cohort's `tasks` list names. An empty list selects them all."""
+        """Returns the tasks to play.
+
+        Args:
+            selection: The cohort's `tasks` list. An empty one selects them all.
+        """
 
     @abstractmethod
     def open(self, task: Task) -> AbstractAsyncContextManager[Environment]:
