@@ -29,10 +29,10 @@ HERE, ROOT = Path(__file__).parent, Path(__file__).parents[2]
 MODEL = "gpt-4.1"
 TARGETS = {"wall_vs_inspect": 0.8, "cpu_vs_inspect": 0.5, "limited_vs_jobs_8": 1.3, "bytes_at_10x_turns": 11}
 """The highest ratio that meets each target."""
-KNOWN_MISSES = {"cpu_vs_inspect": 0.74}
+KNOWN_MISSES = {"cpu_vs_inspect": 0.7}
 """What docs/measurements.md states for a target that public interfaces cannot reach."""
-NOISE = 1.15
-"""How far above a known miss a figure may be before it is a regression. Medians differ by about a tenth."""
+NOISE = 1.1
+"""How far above a known miss a figure may be before it is a regression. Quiet cores keep well within it."""
 
 
 class Cost(NamedTuple):
