@@ -32,7 +32,7 @@ TARGETS = {"wall_vs_inspect": 0.8, "cpu_vs_inspect": 0.5, "limited_vs_jobs_8": 1
 KNOWN_MISSES = {"cpu_vs_inspect": 0.7}
 """What docs/measurements.md states for a target that public interfaces cannot reach."""
 NOISE = 1.1
-"""How far above a known miss a figure may be before it is a regression. Quiet cores keep well within it."""
+"""How far above a known miss a figure may be before it is a regression. Medians differ by nearly that."""
 
 
 class Cost(NamedTuple):
