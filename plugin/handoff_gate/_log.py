@@ -57,6 +57,8 @@ class TurnLog:
         self.steps: dict[object, tuple[object, Any]] = {}
         """For each guard, the last step that it has read, after what it was read from. Its calls share it."""
         self.has_lost_work = False
+        self.arguments: list[object] = []
+        """Objects that a goal knows only by their address. While they are kept, no other one can get it."""
         self._unsettled: list[Attempt] = []
         self._claims: dict[SqlStore | None, SharedClaims] = {}
         self._has_heading = False
@@ -71,6 +73,11 @@ class TurnLog:
     def needs_records(self) -> bool:
         """Whether attempts must go into the graph's state too: to be kept at all, or for `not_run`."""
         return self.has_lost_work or not self.is_durable
+
+    @property
+    def has_paused_worker(self) -> bool:
+        """Whether a worker waits in the middle of its job. A user who types a message leaves it there."""
+        return any(attempt.reason == "paused" and not attempt.is_inherited for attempt in self.attempts())
 
     def claims(self, ledger: SqlStore | None) -> SharedClaims:
         if ledger and self.thread is None and not self.turn.is_named:
@@ -205,7 +212,7 @@ class TurnLog:
             done = [each for each in last.attempts() if each.launched or each.succeeded or each.writes]
             rows = {each.key: dump(each, (*FIELDS, "content", "writes")) for each in done}
         for row in rows.values():
-            row["notes"] = {"turn": last.turn.record(), **row.get("notes", {}), IN_LEDGER: False}
+            row["notes"] = {**row.get("notes", {}), IN_LEDGER: False}
             row |= {"is_inherited": True, "is_lost": False}
             if row["reason"] == "running":  # Its thread has outlived the turn, and may go on writing.
                 row |= {"reason": "died", "is_pending": True}

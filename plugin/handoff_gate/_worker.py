@@ -19,10 +19,9 @@ from pydantic import ValidationError
 from handoff_gate._base import wording
 from handoff_gate._base.compat import HANDOFF_DESTINATION, HANDOFF_PREFIX
 from handoff_gate._base.errors import GateError
-from handoff_gate._base.formats import Turn
 from handoff_gate._base.judging import UsedTools, is_declined, status_of_write
+from handoff_gate._base.mode import run_sync
 from handoff_gate._base.outputs import answer_of_tool, handoff_in
-from handoff_gate._claims.shared import scope_of
 from handoff_gate._log import TurnLog
 from handoff_gate._options import Options
 from handoff_gate._writes import Writes
@@ -100,7 +99,9 @@ class Worker:
         self._answered: set[StoppedWrite] = set()
         self._retries = 0
         self._has_started = False
-        self._first_prompt: Sequence[object] | None = None
+        self._prompt: Sequence[BaseMessage] = ()
+        self.recalled: list[StoppedWrite] = []
+        """The stops that an earlier try of the call has met, and has reported."""
 
     def __enter__(self) -> None:
         self._token = _worker.set(self)
@@ -148,7 +149,8 @@ class Worker:
             w.outside_text for w in attempt.writes.values()
         }
         for earlier in self.log.tries(attempt.call_key)[-2:-1]:
-            attempt.stopped += [stop for stop in earlier.stopped if stop.outside_text not in met]
+            self.recalled = [stop for stop in earlier.stopped if stop.outside_text not in met]
+            attempt.stopped += self.recalled
 
     def answer_to(self, stop: StoppedWrite) -> str:
         """What the worker is told in place of a stopped write's result."""
@@ -161,8 +163,10 @@ class Worker:
         """The worker's model is about to be asked."""
         if self._retries >= _MOST_RETRIES:
             raise WriteStopped(wording.WORKER_ENDED)
-        if self._starts_again(prompt):
-            self._note_restart()
+        self._prompt = prompt
+        if self.attempt.writes and self._is_first_prompt_again():
+            # After a pause this is a new worker. Otherwise it may also be a loop that takes the next item.
+            self._note_restart(is_sure=len(self._before_pause) == len(self.attempt.writes))
         conduct, answers = self.conduct, []
         conduct.was_declined |= any(map(is_declined, takewhile(lambda m: m.type == "tool", reversed(prompt))))
         if not conduct.model_calls:  # A worker that goes on from a checkpoint of its own has a past already.
@@ -183,31 +187,28 @@ class Worker:
         with self.log.lock:
             self.writes.guard.note_prompt(answer.tool_call_id for answer in answers)
 
-    def _starts_again(self, prompt: list[BaseMessage]) -> bool:
-        """Whether a new agent takes over this launch: after a pause, or in a retry of the worker's own."""
-        said = [message.content for message in prompt if message.type != "system"]
-        if self._first_prompt is not None:
-            return said == self._first_prompt
-        self._first_prompt = said
-        shown = {digest(message.tool_call_id, 6) for message in prompt if isinstance(message, ToolMessage)}
-        return bool(self._before_pause) and shown.isdisjoint(write.call for write in self._before_pause)
+    def _is_first_prompt_again(self) -> bool:
+        length, contents = self.attempt.notes.get("first_prompt", (None, ""))
+        return bool(len(self._prompt) == length and _digest_of(self._prompt) == contents)
 
     def is_started_by(self, start: ToolStart) -> bool:
         """Whether this is the planner's own call. Retry middleware inside the gate may start it again."""
         if (start.name, start.call_id) != (self._call["name"], self._call["id"]):
             return False
         if self._has_started:
-            self._note_restart()
+            self._note_restart(is_sure=True)
         self._has_started = True
         return True
 
-    def _note_restart(self) -> None:
+    def _note_restart(self, *, is_sure: bool) -> None:
         with self.log.lock:
-            self.writes.guard.note_restart()
+            self.writes.guard.note_restart(is_sure=is_sure)
 
     async def start_tool(self, start: ToolStart) -> None:
         """Raises `WriteStopped` if the call must not be sent."""
         use = self._use(start.name, start.metadata, is_by_model=start.call_id is not None)
+        if self._prompt and use.is_by_model and "first_prompt" not in self.attempt.notes:
+            self.attempt.notes["first_prompt"] = [len(self._prompt), _digest_of(self._prompt)]
         running = _Running(use, start.metadata.get("langgraph_checkpoint_ns", ""))
         # A tool that has an agent inside delegates, unless it seems to do its own write afterwards.
         for around in self._tools_around(running) if use.is_by_model else ():
@@ -216,7 +217,7 @@ class Worker:
         if use.kind == "write" and self.options.guards_writes and start.name not in self.once_tools:
             draft = self.writes.draft(start.name, start.arguments, start.call_id)
             # Before the model is asked, a hand-built `ToolNode` runs a paused message's calls again.
-            if self._first_prompt is None and start.call_id and self.made_before_pause(draft):
+            if not self._prompt and start.call_id and self.made_before_pause(draft):
                 raise WriteStopped(wording.SENT_BEFORE_PAUSE)
             # A write that another one makes in its own code is part of that one, which has been let through.
             outer = None if use.is_by_model else self._running.get(start.parent_id)
@@ -279,6 +280,10 @@ class Worker:
                 await self.writes.end(running.write, status)
 
 
+def _digest_of(prompt: Sequence[BaseMessage]) -> str:
+    return digest(repr([message.content for message in prompt]), 6)
+
+
 def _is_about_arguments(error: BaseException) -> bool:
     """A tool's own code may raise a `ValidationError` too, say on the receipt for what it has just sent."""
     has_run = any(frame.f_code.co_name in ("_run", "_arun") for frame, _ in walk_tb(error.__traceback__))
@@ -322,11 +327,15 @@ def idempotency_key(*parts: object) -> str:
     if (worker := current_worker()) is None:
         raise GateError("idempotency_key() works only inside a worker that a HandoffGate launched.")
     log, options, attempt = worker.log, worker.options, worker.attempt
-    # The retry of a job that was cut off keeps its key, also if the user has typed "continue" in between.
-    with log.lock:
-        same = log.history.of_job(attempt.job) if options.is_once else log.history.of_goal(attempt)
-        tries = [each for each in same if "turn" in each.notes]
-    turn = Turn.of(tries[0].notes["turn"]) if tries and not tries[-1].succeeded else log.turn
-    scope = scope_of(options.ledger, turn, log.thread, log.depth)
-    job = options.claim_key(attempt.job, attempt.first_wording, worker.rerun)
-    return digest(json.dumps([scope.name, job, *map(str, parts)]), 32)
+    if "key" not in attempt.notes:
+        with log.lock:
+            tries = [each for each in log.history.tries_of(attempt) if each.launched and each is not attempt]
+        # The retry of a job keeps its key, also if the user has typed "continue" in between.
+        is_retry = (
+            tries and tries[-1].tool in options.tools and not (tries[-1].succeeded or attempt.is_payload)
+        )
+        job = options.claim_key(attempt.job, attempt.first_wording, worker.rerun)
+        new_key = [log.claims(options.ledger).scope.name, job]
+        attempt.notes["key"] = tries[-1].notes.get("key", new_key) if is_retry else new_key
+        run_sync(log.save(attempt))
+    return digest(json.dumps([*attempt.notes["key"], *map(str, parts)]), 32)

@@ -195,6 +195,10 @@ class Attempt:
         return self.key.partition("~")[0]
 
     @property
+    def job_or_goal(self) -> str:
+        return self.job or self.fingerprint
+
+    @property
     def first_wording(self) -> str:
         """The fingerprint under which this attempt's job was first tried."""
         return self.origin or self.fingerprint

@@ -58,7 +58,7 @@ def left_undone(attempts: Iterable[Attempt]) -> list[Attempt]:
     """The blocked calls and stopped writes that no later launch has made good, each goal once."""
     undone: dict[str, Attempt] = {}
     for attempt in attempts:
-        name = attempt.job or attempt.fingerprint
+        name = attempt.job_or_goal
         if attempt.launched or attempt.succeeded or attempt.reason == "own_call":
             undone.pop(name, None)
             undone.pop(attempt.answers, None)

@@ -29,6 +29,9 @@ _REMARKS = word_set(
 # Beside a longer brief, these only name the job for a display, or count its tries.
 _LABELS = word_set(".label .title .description .summary .display_name .task_name .attempt .retry")
 _COUNTER = re.compile(r"\b(attempt|retry|try) #?\d+\b")
+_BRACKET = re.compile(r"[(\[]\w?|\w?[)\]]")
+_FORMULA = re.compile(r"(?i)[)\]] ?([+*/%^&|x]|and |or )|([+*/%^&|]| x| and| or) ?[(\[]|[(\[][^][()]*[(\[]")
+"""Brackets that nest or touch an operator are no punctuation: "(1 + 2) * 3" is not "1 + (2 * 3)"."""
 MOST_MARKS = 200
 """In a goal with more names and numbers than this, one that is swapped proves nothing."""
 # A name after one of these usually says how or where a job is done, and not which job it is.
@@ -55,6 +58,7 @@ class Goal:
 
     Attributes:
         spelling: Equal for the same goal, whatever its spacing, punctuation and the case of ordinary words.
+            The brackets of a formula count.
         brief: The same without a display label or a counter such as "attempt 2".
         words: Its words, each in its plain form.
         pieces: Each word, and each part of an id.
@@ -65,16 +69,20 @@ class Goal:
         self.words: list[str] = []
         self.pieces: set[str] = set()
         self.marks: list[_Mark] = []
-        fields = []
+        fields, brackets = [], []
         for path, text in leaves(dict(arguments)):
             words, starts = words_of(text)
             if words:
+                brackets += (
+                    _BRACKET.findall(text) if ("(" in text or "[" in text) and _FORMULA.search(text) else []
+                )
                 fields.append((path, " ".join([word.spelling for word in words])))
                 self.words += [word.plain for word in words]
                 self.pieces.update(*[word.pieces for word in words])
                 self.marks += _marks(words, starts) if len(words) > 1 else _lone_mark(path, words[0])
         self.pieces.update(self.words)
         self.spelling = "\n".join(sorted(f"{path}={text}" for path, text in fields))
+        self.spelling += "".join(brackets).casefold()
         longest = max((text for _, text in fields), key=len, default="")
         unlabelled = [text for path, text in fields if path not in _LABELS or text == longest]
         self.brief = " ".join(_COUNTER.sub("", " | ".join(unlabelled)).split())

@@ -44,6 +44,7 @@ class History:
         self._goals_by_word: dict[str, list[str]] = defaultdict(list)
         self._goals_by_worker: dict[str, list[str]] = defaultdict(list)
         self._goals: list[str] = []
+        self._first_fingerprints: dict[str, str] = {}
         self._unindexed: dict[str, list[Attempt]] = defaultdict(list)
         """By their step, the new goals that no call has been compared with yet."""
         self._equal_writes: dict[str, list[Made]] = defaultdict(list)
@@ -63,6 +64,7 @@ class History:
         name = attempt.fingerprint
         if name not in self._by_goal and name and not attempt.is_payload:
             self._unindexed[attempt.step].append(attempt)
+            self._first_fingerprints.setdefault(attempt.goal, name)
         self._by_goal.setdefault(name, []).append(attempt)
 
     def add_write(self, attempt: Attempt, write: Write) -> None:
@@ -82,12 +84,17 @@ class History:
     def of_goal(self, call: Attempt) -> list[Attempt]:
         return self._by_goal.get(call.fingerprint, [])
 
+    def tries_of(self, call: Attempt) -> list[Attempt]:
+        """The attempts with the call's key from `job=`, or else with its goal."""
+        return self.of_job(call.job) if call.job else self.of_goal(call)
+
     def alike(self, call: Attempt, *, needs_own_step: bool = True) -> list[Attempt]:
         """The attempts to compare a call with, for any worker, oldest first."""
         for step in [step for step in self._unindexed if needs_own_step or step != call.step]:
             for attempt in self._unindexed.pop(step):
                 self._index(attempt)
-        goals = {call.fingerprint, ""}  # What the first release stored has no fingerprint.
+        # The first release stored no fingerprint, and the second gave a few goals another one.
+        goals = {call.fingerprint, "", self._first_fingerprints.get(call.goal, "")}
         if not call.is_payload and len(self._goals) <= MOST_COMPARED:
             goals.update(self._goals)
         elif not call.is_payload:

@@ -171,7 +171,7 @@ class _Weighing:
         call = self.call
         is_one_job = self.rules.is_once and not earlier.is_inherited
         if earlier.step == call.step:  # The message's other jobs stand beside this one, and not before it.
-            is_own = is_one_job or earlier.fingerprint == call.fingerprint
+            is_own = is_one_job or earlier.fingerprint == call.fingerprint or earlier.goal == call.goal
             if not (self.sees_own_step and is_own and not earlier.blocked):
                 return
         if not is_one_job and earlier.worker != call.worker and (earlier.words or earlier.tool != call.tool):
@@ -221,7 +221,10 @@ class _Weighing:
         can_rerun = not (call.is_payload or is_once) and self._has_room()
         if result.is_undelivered:
             return Return(result, can_rerun)
-        may_age = is_earlier and not is_once
+        was_returned = any(
+            e.step == call.step and e.reason == "duplicate" for e in self.history.of_goal(call)
+        )
+        may_age = is_earlier and not (is_once or was_returned)  # A step that runs again gets the same answer.
         is_stale = may_age and (call.follows_other_work or self.history.has_changed_since(result, call))
         has_news = may_age and call.has_new_input
         is_missing = result.output is None and (result.content is None or result.call_key == call.key)

@@ -2,27 +2,11 @@
 
 import hashlib
 import json
-import pickle
 from base64 import urlsafe_b64encode
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Any
-from weakref import WeakKeyDictionary
 
-_names: WeakKeyDictionary[object, str] = WeakKeyDictionary()
-
-
-def _as_text(value: object) -> str:
-    """An object that prints as its address is named by what it first held, since addresses are used again."""
-    if (text := str(value)) == object.__repr__(value):
-        with suppress(Exception):  # A client cannot be pickled, and it lives long enough to keep its address.
-            if value not in _names:
-                _names[value] = f"{type(value).__name__}#{digest(str(pickle.dumps(vars(value))))}"
-            return _names[value]
-    return text
-
-
-_ENCODER = json.JSONEncoder(ensure_ascii=False, default=_as_text)
+_ENCODER = json.JSONEncoder(ensure_ascii=False, default=str)
 
 
 def digest(text: str, length: int = 12) -> str:

@@ -26,8 +26,6 @@ _NOT = re.compile(r"(?<![\w!?.)])!(?=!?[\w($])")
 # A dash stays with what follows it, since "- 5" is a negative number.
 _GAP = re.compile(r"(?<![-\s])\s+")
 _PUNCTUATION = frozenset(".,;:!?'\"`()[]\u2018\u2019\u201c\u201d\xab\xbb\u2013\u2014\u2026\u3002\u3001")
-# Brackets are punctuation in prose, and decide the meaning in "(1 + 2) * 3".
-_OPERATOR_AT_BRACKET = re.compile(r"\) ?([-+*/^]|&&|\|\||AND|OR) ?[\w(]|[\w)] ?([-+*/^]|&&|\|\||AND|OR) ?\(")
 _SENTENCE_ENDS = frozenset(".!?:\u3002")
 _LONGEST_REMEMBERED = 24
 """Text with no spaces, such as Chinese or minified JSON, would fill the cache with whole goals."""
@@ -80,13 +78,10 @@ def words_of(text: str) -> tuple[list[Word], set[int]]:
     words: list[Word] = []
     starts = {0}
     text = unicodedata.normalize("NFKC", text)
-    is_formula = "(" in text and _OPERATOR_AT_BRACKET.search(text)
     for chunk in _GAP.split(text) if "-" in text else text.split():
         for token in _remembered_tokens(chunk) if len(chunk) <= _LONGEST_REMEMBERED else _tokens(chunk):
             if not isinstance(token, str):
                 words.append(token)
-            elif token in "()" and is_formula:
-                words.append(_word(token))
             elif token in _SENTENCE_ENDS:
                 starts.add(len(words))
             else:

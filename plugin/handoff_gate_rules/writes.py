@@ -119,7 +119,8 @@ class WriteGuard:
         self._told = list(job.stopped)
         """The stops whose answer the worker has read."""
         self._values: dict[StoppedWrite, frozenset[tuple[str, ...]]] = {}
-        self._before_restart: set[str] = set()
+        self._before_restart: dict[str, bool] = {}
+        """This launch's writes from before a restart, each with whether that restart is sure."""
 
     def _release(self, stops: list[StoppedWrite]) -> None:
         """A release of several stops is meant for those that are in doubt, and not for a certain repeat."""
@@ -131,9 +132,13 @@ class WriteGuard:
             if used := next((stop for stop in self._allowed if stop.outside_text in names), None):
                 self._allowed.remove(used)
 
-    def note_restart(self) -> None:
-        """A new worker takes over within the same launch, so the writes so far are another worker's."""
-        self._before_restart, self._used, self._guessed = set(self._job.writes), set(), set()
+    def note_restart(self, *, is_sure: bool) -> None:
+        """A new worker takes over within the same launch, so the writes so far are another worker's.
+
+        If that is not sure, they stop only an identical write.
+        """
+        self._before_restart = dict.fromkeys(self._job.writes, is_sure) | self._before_restart
+        self._used, self._guessed = set(), set()
 
     def note_prompt(self, answered_calls: Iterable[str] = ()) -> None:
         """The worker's model is asked again. It reads of its stops, and has these calls in its history."""
@@ -207,7 +212,8 @@ class WriteGuard:
         new = draft.write
         for job, old in self._candidates(draft) if self._history.writes else ():
             is_open = old.tool == new.tool and old.status != "failed" and old.key not in self._used
-            is_rival = self._is_rival(job) or old.key in self._before_restart
+            counts = self._before_restart.get(old.key) or old.identity == new.identity
+            is_rival = self._is_rival(job) or (counts and old.key in self._before_restart)
             if is_open and is_rival and self._is_repeat(draft, job, old):
                 return job, old
         return None

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from handoff_gate_rules.attempts import Attempt
 from handoff_gate_rules.goals import Goal, compare, split_worker
 from handoff_gate_rules.history import History
-from handoff_gate_rules.launches import Hold, Launch, Return, Rules, Twin, decide_message
+from handoff_gate_rules.launches import Hold, Launch, Return, Rules, Twin, decide, decide_message
 from tests.support.shared_cases import GOALS
 
 
@@ -50,3 +50,13 @@ def test_a_planner_that_never_answers_pays_everyone_once_in_any_words_and_order(
         twins[0].reason = {Launch: "succeeded", Return: "duplicate", Hold: "possible_duplicate"}[type(first)]
         history.add(twins[0])
     assert sorted(paid) == sorted({name for name, _ in asked})
+
+
+def test_a_goal_that_an_earlier_release_gave_another_fingerprint_is_still_known():
+    stored, again = (
+        Attempt.of_call(key, "launch", {"goal": "Pay (5 + 5) * 2"}) for key in ("step/a", "step/b")
+    )
+    stored.fingerprint, stored.reason, stored.content = "of release 0.2", "succeeded", "Paid."
+    history = History()
+    history.add(stored)
+    assert decide(history, again, Rules(tools=["launch"])).result is stored

@@ -2,11 +2,13 @@
 
 import asyncio
 from contextlib import nullcontext
+from copy import deepcopy
 from dataclasses import dataclass
+from uuid import uuid4
 
 import pytest
 from langchain.agents import create_agent
-from langchain.agents.middleware import ModelRetryMiddleware, wrap_tool_call
+from langchain.agents.middleware import LLMToolSelectorMiddleware, ModelRetryMiddleware, wrap_tool_call
 from langchain_core.messages import AIMessage
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
@@ -26,6 +28,7 @@ from tests.plugin.kit import (
     call,
     delegating_to,
     each_turn,
+    forever,
     launch,
     one_node,
     pay,
@@ -67,17 +70,17 @@ def planner_with_outage(*steps):
     return Model(script=script)
 
 
-def test_a_stop_is_told_although_the_worker_goes_on_from_its_own_checkpoint(run, build):
+def test_a_stop_is_told_although_the_worker_goes_on_from_its_own_checkpoint(run, build, events):
     build_is_red, lunch = "Tell the team that the build is red", "Let everyone know that lunch is here"
     tell = call("send_message", channel="ops", text="Lunch is here.")
     office = Office(
         {build_is_red: [{**tell, "args": {**tell["args"], "text": "Red."}}], lunch: ([tell, OUTAGE], [tell])}
     )
-    app = build(says(task(build_is_red), task(lunch)), [office.task], HandoffGate("task"))
+    app = build(says(task(build_is_red), task(lunch)), [office.task], HandoffGate("task", on_event=events))
     with pytest.raises(ConnectionError):
         run(app, "Do my chores.")
     result = run(app, None)
-    assert len(office.made) == 1
+    assert len(office.made) == events.kinds["stop"] == 1
     assert "were not sent" in answers(result)[-1].text
     assert [job["reason"] for job in not_run(result)] == ["repeated_write"]
 
@@ -252,12 +255,127 @@ def test_a_functions_result_keeps_its_type_after_a_restart(value, has_ledger, tm
     assert seen == ["ran", value, value]
 
 
-@pytest.mark.parametrize(("requests", "payments"), [(["Pay Ann."] * 2, 1), (["Order 1", "Order 2"], 2)])
-def test_an_agent_that_tasks_run_twice_on_one_request_has_one_turn(bank, requests, payments):
+def test_tasks_that_fan_one_request_out_each_have_a_turn(bank):
     planner = create_agent(each_turn(launch()), [bank.launch], middleware=[HandoffGate("launch")])
-    plan = as_task(lambda request: planner.invoke(ask(request)) and None, name="plan")
-    run_sync(entrypoint(checkpointer=InMemorySaver())(lambda _: [plan(each).result() for each in requests]))
-    assert len(bank.paid) == payments
+    plan = as_task(lambda: planner.invoke(ask()) and None, name="plan")
+    # Tasks that wait for a free thread look the same to the gate as these, which start one after the other.
+    run_sync(entrypoint(checkpointer=InMemorySaver())(lambda _: [plan().result() for _ in range(3)]))
+    assert len(bank.paid) == 3
+
+
+def test_a_worker_that_asks_a_side_model_the_same_at_each_step_has_not_started_again():
+    selector = LLMToolSelectorMiddleware(model=forever(call("ToolSelectionResponse", tools=["pay"])))
+    office = Office({"Pay everyone": [pay(name) for name in ("ann", "bob", "cy")]}, middleware=[selector])
+    run_sync(agent(says(task("Pay everyone")), [office.task], HandoffGate("task")))
+    assert office.paid == ["ann", "bob", "cy"]
+
+
+def test_a_worker_that_runs_one_agent_on_one_prompt_for_each_item_makes_all_its_writes():
+    office = Office({})
+    inner = create_agent(says(pay("ann"), "Next.", pay("bob"), "Next."), [office.tool("pay")])
+    loop = both_ways(lambda goal: [inner.invoke(ask(goal)) for _ in range(2)] and "Done.", "launch")
+    run_sync(agent(says(launch("Pay the next one")), [loop], HandoffGate("launch")))
+    assert office.paid == ["ann", "bob"]
+
+
+@pytest.mark.parametrize(
+    ("answer", "orders"),
+    [
+        (AIMessage(""), 2),
+        (AIMessage("Error 500 came from the proxy, and I restarted it."), 2),
+        (AIMessage("Try again later.", additional_kwargs={"deerflow_error_fallback": True}), 1),
+        (AIMessage("Model call limits exceeded: run limit (2/2)"), 1),
+    ],
+)
+def test_only_an_answer_that_middleware_wrote_hands_a_turn_on(bank, answer, orders):
+    app = agent(each_turn(launch()), [bank.launch], HandoffGate("launch"))
+    last = run_sync(app)["messages"][-1]
+    app.update_state(thread(), {"messages": [answer.model_copy(update={"id": last.id})]})
+    run_sync(app)
+    assert len(bank.paid) == orders
+
+
+@pytest.mark.parametrize("options", [{}, {"follow_ups": 0}])
+def test_another_request_after_an_error_has_another_idempotency_key(options):
+    keys, fail = [], fails_once()
+    work = both_ways(lambda goal: keys.append(idempotency_key("ann")) or fail() or "Paid.", "launch")
+    app = agent(says(launch(ANN), launch("Pay Ann $500")), [work], HandoffGate("launch", **options))
+    with pytest.raises(ConnectionError):
+        run_sync(app)
+    app.update_state(thread(), {"messages": [answer_to(app)]})
+    run_sync(app, "Forget that. Pay her the $500 rent.")
+    assert len(set(keys)) == 2
+
+
+@pytest.mark.parametrize("how", ["a retried node", "job=", "a run around the graph"])
+def test_a_function_gets_its_own_approval_however_its_calls_are_known_again(how):
+    gate = HandoffGate("work", job=(lambda call: call["args"]["goal"]) if how == "job=" else None)
+    paid, fail = [], fails_once()
+    work = gate.function(lambda goal, ref: paid.append(goal) if interrupt(goal) == "yes" else "Declined.")
+
+    def body():
+        work(ANN, uuid4().hex if how == "job=" else "")
+        fail()
+        work(BOB, "")
+
+    app = one_node(body, retry_policy=RetryPolicy(initial_interval=0, jitter=False))
+    for given in ("Pay them.", Command(resume="yes"), Command(resume="no")):
+        with gate.run("request-1") if how == "a run around the graph" else nullcontext():
+            result = run_sync(app, given)
+    assert (paid, result.get("__interrupt__")) == ([ANN], None)
+
+
+@pytest.mark.parametrize("name", [None, "request-1"])
+def test_a_run_in_a_node_gives_each_call_the_same_answer_after_a_restart(bank, name):
+    saver, seen = InMemorySaver(), []
+    for given in ("Look them up.", Command(resume="yes")):
+        gate = HandoffGate("work")
+
+        def body(gate=gate):
+            with gate.run(name):
+                seen.append(list(map(gate.function(bank.work), ["Mars", "Mars", "Venus"])))
+            interrupt("Publish?")
+
+        run_sync(one_node(body, as_after_a_restart(saver)), given)
+    assert seen == [["receipt 1", "receipt 1", "receipt 2"]] * 2
+
+
+def test_a_function_whose_paused_worker_was_left_does_not_pay_again():
+    office = Office({ANN: [pay(), call("get_approval")]}, [get_approval])
+    work = HandoffGate("work").function(office.task.func)
+    app = one_node(lambda: work("clerk", ANN))
+    run_sync(app)
+    run_sync(app, "yes")
+    assert (office.paid, len(office.launched)) == (["ann"], 2)
+
+
+def test_a_function_that_was_running_when_its_process_died_can_be_released():
+    saver, copies, seen = InMemorySaver(), [], []
+    work = HandoffGate("work").function(
+        lambda goal: copies.append(deepcopy(saver.writes)) or "Paid.", on_block=str
+    )
+    run_sync(one_node(lambda: (work(ANN), interrupt("ok?")), saver))
+    saver.writes = copies[0]
+    app = one_node(
+        lambda: seen.extend([work(ANN), work(ANN, follow_up="It was not sent.")]), as_after_a_restart(saver)
+    )
+    run_sync(app, None)
+    assert "outcome is unknown" in seen[0]
+    assert seen[1] == "Paid."
+
+
+def test_a_result_that_cannot_be_stored_is_kept_in_memory_and_never_replaced_by_its_text():
+    saver, receipt, seen = InMemorySaver(), object(), []
+    work = HandoffGate("work").function(lambda goal: receipt, on_block=lambda _: "blocked")
+
+    def body():
+        seen.append(work(ANN))
+        interrupt("ok?")
+
+    run_sync(one_node(body, saver))
+    run_sync(one_node(body, saver), None)
+    run_sync(one_node(body, as_after_a_restart(saver)), None)
+    assert seen == [receipt, receipt, "blocked"]
 
 
 @pytest.mark.parametrize("place", ["node", "entrypoint", "task"])

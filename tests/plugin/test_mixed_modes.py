@@ -10,7 +10,7 @@ from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 from langgraph.types import Command, interrupt
 
-from handoff_gate import HandoffGate
+from handoff_gate import GateError, HandoffGate
 from tests.plugin.kit import (
     Office,
     agent,
@@ -41,11 +41,15 @@ def test_a_worker_on_a_loop_of_its_own_while_the_planners_loop_waits_for_it(monk
     assert (office.paid, len(office.launched)) == (["ann"], 2)
 
 
-async def test_a_sync_function_on_an_async_checkpointer_is_gated_from_memory(bank, caplog):
-    work = HandoffGate("work").function(bank.work)
+async def test_a_sync_function_on_an_async_checkpointer_is_refused_unless_its_run_is_marked(bank, caplog):
+    gate = HandoffGate("work")
+    work = gate.function(bank.work)
 
     async def body():
-        assert [work(ANN), work(ANN)] == ["receipt 1"] * 2
+        with pytest.raises(GateError, match="Gate an `async def` in an async graph"):
+            work(ANN)
+        with gate.run():
+            assert [work(ANN), work(ANN)] == ["receipt 1"] * 2
 
     async with AsyncSqliteSaver.from_conn_string(":memory:") as saver:
         await one_node(body, saver).ainvoke(ask(), thread())
@@ -60,10 +64,13 @@ def awork(bank):
     return HandoffGate("work").function(work)
 
 
-def test_a_coroutine_on_a_sync_checkpointer_is_gated_from_memory(awork, bank):
-    with SqliteSaver.from_conn_string(":memory:") as saver:
-        run_sync(one_node(lambda: [asyncio.run(awork(ANN)) for _ in range(2)], saver))
-    assert bank.paid == [ANN]
+def test_a_coroutine_on_a_sync_checkpointer_is_refused_before_it_runs(awork, bank):
+    with (
+        SqliteSaver.from_conn_string(":memory:") as saver,
+        pytest.raises(GateError, match="cannot be reached"),
+    ):
+        run_sync(one_node(lambda: asyncio.run(awork(ANN)), saver))
+    assert bank.paid == []
 
 
 def test_a_coroutine_is_saved_from_each_of_its_loops(awork, bank):

@@ -16,7 +16,9 @@ from handoff_gate._base.compat import (
     as_runnable,
     checkpoint_ids,
     checkpointer,
+    node_counters,
     read_state,
+    replace_node_counter,
     saves_each_step,
     sends_of_step,
 )
@@ -75,6 +77,15 @@ def test_a_nested_node_sees_the_outermost_invoke_its_checkpointer_and_its_checkp
     assert first[0][1]
     assert first[0][2] in [each.checkpoint["id"] for each in saver.list(thread("1"))]
     assert not outer.invoke({}, thread("3"), durability="exit")["seen"][0][1]
+
+
+def test_a_node_has_a_counter_each_for_its_interrupts_subgraphs_and_tasks():
+    def node(_):
+        replace_node_counter("call_counter", lambda: 7)
+        return {"seen": [counter() for counter in node_counters().values()]}
+
+    assert seen_by(node, route=lambda _: "node") == [0, 0, 7]
+    assert node_counters() == {}
 
 
 def test_no_module_imports_anything_private_when_it_is_loaded():

@@ -113,7 +113,7 @@ def test_a_node_that_resumes_gets_each_result_that_it_had(bank):
     run_sync(app)
     run_sync(app, Command(resume="yes"))
     assert seen[0] == ["receipt 1", "receipt 2", "held", "receipt 3", "receipt 4"]
-    assert [seen[1][place] for place in (0, 1, 3, 4)] == ["receipt 1", "receipt 2", "receipt 3", "receipt 4"]
+    assert seen[1] == seen[0]
     assert bank.started == 4
 
 
@@ -140,16 +140,29 @@ def test_a_function_of_another_gate_is_other_work(bank):
     assert seen == ["receipt 1", "receipt 2", "held"]
 
 
-def test_objects_with_no_repr_are_told_apart_by_what_they_hold():
+def test_objects_with_no_repr_are_told_apart_although_python_uses_addresses_again():
     class Order:
         def __init__(self, number):
             self.number = number
 
     gate, shipped = HandoffGate("ship"), []
     ship = gate.function(lambda order: shipped.append(order.number) or order.number)
-    with gate.run():
-        assert [ship(Order(number)) for number in (0, 0, 1, 2, 3)] == [0, 0, 1, 2, 3]
+    run_sync(one_node(lambda: [ship(first := Order(0)), ship(first), *(ship(Order(n)) for n in (1, 2, 3))]))
     assert shipped == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize(
+    ("value", "reason"),
+    [
+        ({"status": "failed", "messages": [AIMessage("I tried the card.")]}, "failed"),
+        ({"ok": True, "messages": ["Error: disk full"]}, LAUNCH),
+    ],
+)
+def test_a_value_with_messages_is_judged_by_its_other_fields(events, value, reason):
+    gate = HandoffGate("work", on_event=events)
+    with gate.run():
+        gate.function(lambda goal: value)(JOB)
+    assert events.reasons == [reason]
 
 
 def test_a_hold_quotes_only_the_last_message_of_a_workers_state():
@@ -193,7 +206,9 @@ def test_a_node_on_a_plain_edge_makes_the_writes_of_each_job_that_a_named_planne
         lambda state: {"messages": [AIMessage(office.task.func("clerk", state["messages"][-1].text))]}
     )
     steps = []
-    for number, order in enumerate([*orders, "Please tell Bob about lunch"]):
+    for number, order in enumerate(
+        [*orders, "Please tell Bob about lunch", "Round #4, at 10:32: ask Finance"]
+    ):
         steps += [(f"boss{number}", lambda _, order=order: {"messages": [AIMessage(order, name="boss")]})]
         steps += [(f"teller{number}", worker)]
     run(StateGraph(GateState).add_sequence(steps).add_edge(START, "boss0").compile())
@@ -303,6 +318,8 @@ def test_a_label_or_a_counter_makes_no_other_job(labelled, together):
         ("use if (ok)", "use if (!ok)"),
         ("ls --All", "ls --all"),
         ("(1 + 2) * 3", "1 + (2 * 3)"),
+        ("(a or b) and c", "a or (b and c)"),
+        ("[[1, 2], [3]]", "[[1], [2, 3]]"),
     ],
 )
 def test_a_flags_case_and_an_operator_are_part_of_the_goal(events, goals):

@@ -3,6 +3,7 @@
 A private name is imported only when a host needs it. tests/plugin/test_private_api.py pins each use.
 """
 
+import re
 from collections.abc import Callable, Mapping
 from importlib import import_module
 from importlib.metadata import version
@@ -28,6 +29,12 @@ HANDOFF_PREFIX = "transfer_"
 # A saved write from this task came with a `Command`, and one to this channel answers an `interrupt()`.
 CALLERS_TASK = "00000000-0000-0000-0000-000000000000"
 RESUME_CHANNEL = "__resume__"
+INTERRUPT_COUNTER = "interrupt_counter"
+
+_BREAKS_OFF = re.compile(
+    r"Model call (failed after \d+ attempt|limits exceeded: )|(Tool|'[^']+' tool) call limit reached: "
+    r"|Sorry, need more steps to process this request"
+)
 
 
 def is_marked_as_internal(message: BaseMessage) -> bool:
@@ -35,9 +42,9 @@ def is_marked_as_internal(message: BaseMessage) -> bool:
     return "lc_source" in message.additional_kwargs or "deepagents_notification" in message.additional_kwargs
 
 
-def is_marked_as_error(message: BaseMessage) -> bool:
-    """deer-flow answers in the model's place when its provider is down."""
-    return bool(message.additional_kwargs.get("deerflow_error_fallback"))
+def breaks_a_run_off(answer: BaseMessage) -> bool:
+    """Whether middleware wrote this last message, because the model was down or a limit was reached."""
+    return bool(answer.additional_kwargs.get("deerflow_error_fallback") or _BREAKS_OFF.match(answer.text))
 
 
 def task_config() -> RunnableConfig:
@@ -62,11 +69,14 @@ def saves_each_step() -> bool:
     return checkpointer() is not None and setting("__pregel_durability") != "exit"
 
 
-def was_cut_off(saved: CheckpointTuple) -> bool:
-    """Whether a graph had more to do at this checkpoint, and was not waiting for a person."""
+def is_unfinished(saved: CheckpointTuple) -> bool:
+    """Whether a graph had more to do at this checkpoint."""
     updated = saved.checkpoint.get("updated_channels") or ()
-    has_tasks = any(name.startswith("branch:to:") or name in (START, "__pregel_tasks") for name in updated)
-    return has_tasks and all(channel != "__interrupt__" for _, channel, _ in saved.pending_writes or ())
+    return any(name.startswith("branch:to:") or name in (START, "__pregel_tasks") for name in updated)
+
+
+def is_paused(saved: CheckpointTuple) -> bool:
+    return any(channel == "__interrupt__" for _, channel, _ in saved.pending_writes or ())
 
 
 def runs_in_thread(tool: BaseTool | None) -> bool:
@@ -112,11 +122,11 @@ def sends_of_step() -> tuple[list[Send], int | None]:
 
 def node_counters() -> dict[str, Callable[[], int]]:
     """What numbers the interrupts, subgraphs and tasks of the running node. Outside a graph there is none."""
-    scratchpad, names = (
-        setting("__pregel_scratchpad"),
-        ("interrupt_counter", "subgraph_counter", "call_counter"),
-    )
-    return {name: getattr(scratchpad, name) for name in names if hasattr(scratchpad, name)}
+    if (scratchpad := setting("__pregel_scratchpad")) is None:
+        return {}
+    return {
+        name: getattr(scratchpad, name) for name in (INTERRUPT_COUNTER, "subgraph_counter", "call_counter")
+    }
 
 
 def replace_node_counter(name: str, counter: Callable[[], int]) -> None:

@@ -54,9 +54,11 @@ class SharedClaims:
         self, store: SqlStore | None, history: History, turn: Turn, thread: str | None, depth: int
     ) -> None:
         self._store, self._history = store, history
-        self.scope = scope_of(store, turn, thread, depth)
-        old_name = as_json([thread, _name_of(turn, thread), depth])
-        self._version_1 = None if store and store.namespace else Scope(old_name, "")
+        namespace = store.namespace if store else ""
+        name = turn.turn if turn.turn and (thread is not None or turn.is_named) else turn.id
+        full_name = as_json([namespace, thread, name, turn.request, turn.branch, depth])
+        self.scope = Scope(full_name, uuid4().hex, thread, turn.turn)
+        self._version_1 = None if namespace else Scope(as_json([thread, name, depth]), "")
         self._values: dict[str, Stored] = {}
         self._known: dict[str, Attempt | Write] = {}
         self._held: dict[Attempt | Write, str] = {}
@@ -202,22 +204,6 @@ class SharedClaims:
         if status == "unknown":
             self._known[row_id] = work
             self._unsettled.add(work)
-
-
-def scope_of(store: SqlStore | None, turn: Turn, thread: str | None, depth: int) -> Scope:
-    name = [
-        store.namespace if store else "",
-        thread,
-        _name_of(turn, thread),
-        turn.request,
-        turn.branch,
-        depth,
-    ]
-    return Scope(as_json(name), uuid4().hex, thread, turn.turn)
-
-
-def _name_of(turn: Turn, thread: str | None) -> str:
-    return turn.turn if turn.turn and (thread is not None or turn.is_named) else turn.id
 
 
 def _is_done(work: Attempt | Write) -> bool:

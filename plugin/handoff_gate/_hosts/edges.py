@@ -17,11 +17,10 @@ from handoff_gate._base.outputs import Output, fields_of, messages_in, other_upd
 from handoff_gate._log import TurnLog
 from handoff_gate._options import Options
 from handoff_gate_rules.attempts import Attempt
-from handoff_gate_rules.goals import Goal, compare
 from handoff_gate_rules.values import as_json, canonical, digest
 
-_BARE_NUMBER = re.compile(r"(?<!\S)\d+\b")
-"""In a planner's routing message, this may only count its steps."""
+_NAMES_A_JOB = re.compile(r"\W*([A-Z][a-z]+|\S+@\S+|[$\u20ac\xa3]\d[\d.,]*)\W*")
+"""Any other number in a planner's message may only count its steps, or tell the time."""
 _NOT_INPUT = ("messages", "remaining_steps", KEY)
 
 
@@ -76,9 +75,10 @@ def follows_own_call(asked: Attempt, log: TurnLog, options: Options, messages: M
 
 
 def _is_another_job(text: str, asked: Sequence[str]) -> bool:
-    """Whether the planner's words plainly ask for another job than before, as "Bob" after "Ann" does."""
-    new, *old = (Goal({"text": _BARE_NUMBER.sub("", each)}) for each in (text, *asked))
-    return any(compare(new, each, Goal({})) == "different" for each in old)
+    """Whether the planner has said the same as before but for a name, an address or an amount."""
+    new, old = text.split()[1:], " ".join(asked).split()[1:]
+    swapped = {word for pair in zip(new, old, strict=False) if pair[0] != pair[1] for word in pair}
+    return len(new) == len(old) and bool(swapped) and all(map(_NAMES_A_JOB.fullmatch, swapped))
 
 
 def _planner_mark(message: BaseMessage) -> str:

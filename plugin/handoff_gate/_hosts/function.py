@@ -1,8 +1,9 @@
 """The host for a plain function or coroutine, which has no state and no history to read."""
 
 import inspect
+from collections import deque
 from collections.abc import Awaitable, Callable, Mapping
-from functools import wraps
+from functools import partial, wraps
 from typing import Any
 from uuid import uuid4
 
@@ -16,7 +17,8 @@ from handoff_gate._base.messages import messages_of
 from handoff_gate._base.mode import run_sync
 from handoff_gate._base.outputs import fields_of
 from handoff_gate._hosts import graph
-from handoff_gate._hosts.numbering import keep_numbers
+from handoff_gate._hosts.numbering import keep_numbers, skip_numbers
+from handoff_gate._log import TurnLog
 from handoff_gate._options import Options
 from handoff_gate._pipeline.answers import Outcome
 from handoff_gate._pipeline.calls import GatedCall, Step
@@ -24,6 +26,9 @@ from handoff_gate._pipeline.launching import handle
 from handoff_gate._turns.functions import current_calls, log_of_function
 from handoff_gate_rules.attempts import FOLLOW_UP, Attempt
 from handoff_gate_rules.values import as_json
+
+_logs_with_objects: deque[TurnLog] = deque(maxlen=128)
+"""A checkpointer cannot store every object, so the newest such logs stay in memory for a resume."""
 
 
 def guarded_function(
@@ -50,11 +55,16 @@ def guarded_function(
             step = Step(options, log, message, [tool_call])
             call = GatedCall(options=options, log=log, step=step, place=0, host="function")
             call.asked.follows_other_work = calls.follows_other_work(call.asked)
-            keep_numbers(call.asked, log.history.of_goal(call.asked))
+            keep_numbers(call.asked, log.history.tries_of(call.asked))
+            log.arguments += [given] * (" at 0x" in call.asked.goal)
+        call.on_success = partial(_note_value, log)
         outcome = await handle(call, work)
         with log.lock:
-            calls.note_end(message, call.asked, outcome.source or outcome.attempt)
-        await graph.warn_or_raise_if_stuck(call, outcome)
+            calls.note_end(message, call.asked, ran := outcome.source or outcome.attempt)
+            if not call.has_started:
+                skip_numbers(call.asked, log.history.tries_of(call.asked))
+        if not (ran.succeeded and ran.step == call.asked.step):  # Otherwise the node is only running again.
+            await graph.warn_or_raise_if_stuck(call, outcome)
         try:
             value = _value_of(call, outcome)
         except NotStarted as block:
@@ -83,10 +93,17 @@ def guarded_function(
     return acall if inspect.iscoroutinefunction(worker) else call
 
 
+def _note_value(log: TurnLog, attempt: Attempt, output: ToolMessage) -> None:
+    if not isinstance(output.artifact, str):
+        attempt.notes["is_object"] = True
+    if ("is_object" in attempt.notes or log.arguments) and log.journal and log not in _logs_with_objects:
+        _logs_with_objects.append(log)
+
+
 def _value_of(call: GatedCall, outcome: Outcome) -> Any:
     """What the function is to return. If the planner must be told more than that, it raises `NotStarted`."""
     ran, text = outcome.source or outcome.attempt, text_of(outcome.output.content)
-    if not (ran.launched or ran.succeeded):
+    if not (ran.launched or ran.succeeded) or (ran.output is None and "is_object" in ran.notes):
         raise NotStarted(text)
     value = ran.output.artifact if ran.output else ran.content
     if call.options.observes or not (ran.is_lost or ran.reason == "rejected"):
@@ -143,6 +160,8 @@ def _as_text(value: object) -> str:
     """`None` and other empty values that are not text stay successes."""
     if isinstance(value, str):
         return value
-    if messages := messages_of(value):  # It is an agent's state, whose tool calls are not for the planner.
-        return messages[-1].text or "Done."
-    return as_json(fields_of(value) or value)
+    fields = fields_of(value) or {}
+    if (messages := messages_of(fields)) and messages is fields["messages"]:
+        # It is an agent's state, whose tool calls are not for the planner.
+        return as_json({**fields, "messages": messages[-1].text})
+    return as_json(fields or value)

@@ -101,7 +101,7 @@ async def _open(payload: Any, name: str, options: Options) -> tuple[GatedCall, b
             log.steps[options, node] = source, read
     step, places = read
     call = GatedCall(options=options, log=log, step=step, place=places.get(own, 0), host="node")
-    if not sends:
+    if not call.asked.is_payload:
         call.asked.follows_other_work = follows_own_call(call.asked, log, options, messages)
     if call.asked.goal == "{}":
         call.on_success = lambda attempt, output: attempt.notes.update(left=values_left(payload, output))

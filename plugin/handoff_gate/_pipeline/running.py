@@ -173,4 +173,5 @@ async def _record(call: GatedCall, worker: Worker) -> None:
     else:  # Other middleware may yet redact the result, so an agent saves it as the history has it.
         await log.save(attempt)
     for stop in attempt.stopped if attempt.reason != "paused" else ():
-        await call.report(attempt, "repeated_write", stop.tool)
+        if stop not in worker.recalled:
+            await call.report(attempt, "repeated_write", stop.tool)

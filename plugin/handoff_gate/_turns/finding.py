@@ -32,7 +32,6 @@ from handoff_gate._turns.invocation import (
 )
 from handoff_gate._turns.lanes import earlier_turn, enter_lane
 from handoff_gate._worker import worker_depth
-from handoff_gate_rules.results import ending_of, is_failure
 from handoff_gate_rules.values import digest
 
 Moment = Literal["agent starts", "agent goes on", "tool node", "node"]
@@ -85,19 +84,12 @@ class _Finder:
 
     async def _inherit(self, log: TurnLog, last: Turn) -> None:
         before = await self._load(last)
-        # The user has typed a message, and has not resumed a worker that was in the middle of its job.
-        was_left = any(each.reason == "paused" and not each.is_inherited for each in before.attempts())
-        if before.history.attempts and (
-            was_left or self._follows_an_error() or await follows_a_cut_off_run(last.id)
-        ):
-            await log.inherit(before)
-
-    def _follows_an_error(self) -> bool:
-        """Whether middleware ended the last run with an error in the model's place, or at a limit."""
+        if not before.history.attempts:
+            return
         place = opening(self.messages)
-        if not place or not is_final(answer := self.messages[place - 1]):
-            return False
-        return compat.is_marked_as_error(answer) or is_failure(ending_of(answer.text))
+        was_broken_off = place and compat.breaks_a_run_off(self.messages[place - 1])
+        if before.has_paused_worker or was_broken_off or await follows_a_cut_off_run(last.id):
+            await log.inherit(before)
 
     async def _load(self, turn: Turn) -> TurnLog:
         depth = worker_depth()

@@ -12,13 +12,13 @@ from weakref import WeakKeyDictionary
 
 from langgraph.runtime import get_runtime
 
-from handoff_gate._base.compat import checkpoint_ids, task_config
+from handoff_gate._base.compat import checkpoint_ids, is_paused, task_config
 from handoff_gate._base.errors import GateError
 from handoff_gate._base.formats import Turn
 from handoff_gate._claims.journal import WRONG_MODE
 from handoff_gate._log import TurnLog
 from handoff_gate._options import Options
-from handoff_gate._turns.inputs import newest_input, start_of_cut_off_run
+from handoff_gate._turns.inputs import input_of, newest_input, unfinished_before
 from handoff_gate._turns.invocation import execution, invocation, journal_of, log_for, own_graph, thread_id
 from handoff_gate._worker import worker_depth
 from handoff_gate_rules.attempts import Attempt
@@ -45,7 +45,10 @@ class Calls:
     counts: Counter[str] = field(default_factory=Counter)
 
     def message_of(self, asked: Attempt, log: TurnLog) -> str:
-        is_answer = asked.follow_up and any(each.held or each.stopped for each in log.attempts())
+        # The caller is shown every block but a return, which gives it only the value.
+        is_answer = asked.follow_up and any(
+            each.stopped or (each.blocked and each.reason != "duplicate") for each in log.attempts()
+        )
         if self.is_loop or is_answer or self.follows_other_work(asked):
             return self.next_name(f"{asked.fingerprint}/{asked.follow_up}")
         return self.results[asked.fingerprint][0] if asked.fingerprint in self.results else self.name
@@ -104,8 +107,8 @@ def _calls_of_node() -> Calls:
 
 async def log_of_function(options: Options) -> TurnLog:
     block, depth = _block.get(), worker_depth()
-    if block and block.is_in_graph and not block.turn.is_named and _is_in_graph():
-        return await invocation().once((options, block.place, depth), partial(_load, block.turn, options))
+    if block and block.is_in_graph and _is_in_graph():
+        return await invocation().once((options, block.turn, depth), partial(_load, block.turn, options))
     if block:
         new = TurnLog(block.turn, thread_id(), depth)
         return block.logs.setdefault((options, depth), _remembered(options, new))
@@ -124,14 +127,23 @@ async def _open_log(options: Options, named: str | None) -> TurnLog:
     branch = digest(own_graph()) if own_graph() else ""
     checkpoints = checkpoint_ids()
     subgraph = branch if checkpoints.get(own_graph()) != checkpoints.get("") else ""
-    start = None
-    with suppress(*WRONG_MODE):  # The journal fails too, and warns of it.
+    try:
         start = await invocation().once("newest input", newest_input)
+    except WRONG_MODE as error:
+        raise GateError(
+            "This checkpointer cannot be reached from here, so the gate would forget the function's calls. "
+            "Gate an `async def` in an async graph, and a plain function in a sync one."
+        ) from error
     name = start or invocation().name
     log = await _load(Turn(number=1, id=name + subgraph, turn=name, branch=branch), options)
     # A run may have been cut off before its first gated call, and so have taken over nothing itself.
-    while start and not (subgraph or log.history.attempts) and (start := await start_of_cut_off_run(start)):
-        await log.inherit(await _load(Turn(number=1, id=start, turn=start), options))
+    while not (subgraph or log.history.attempts) and (last := await unfinished_before(start)):
+        if not (start := await input_of(last)):
+            break
+        before = await _load(Turn(number=1, id=start, turn=start), options)
+        if is_paused(last) and not before.has_paused_worker:
+            break
+        await log.inherit(before)
     return log
 
 
@@ -141,7 +153,7 @@ async def _load(turn: Turn, options: Options) -> TurnLog:
     journal_id = "0" * 8 + str(uuid5(NAMESPACE_OID, as_json([turn.id, options.tools, depth])))[8:]
     log = log_for(turn, depth, journal_of(journal_id, is_inner=True))
     await log.load((), ())
-    return log if log.journal else _remembered(options, log)
+    return log if log.is_durable else _remembered(options, log)
 
 
 def _remembered(options: Options, new: TurnLog) -> TurnLog:

@@ -26,29 +26,30 @@ _APPROVAL = re.compile(r"(?i)y|yes|n|no|ok|okay|go|done|continue|retry|approved?
 async def follows_a_cut_off_run(turn_id: str) -> bool:
     """Whether the run before the newest input, in the turn `turn_id`, raised, was cancelled or died."""
     if compat.saves_each_step() or not compat.checkpointer():
-        return await _cut_off_before(await newest_input()) is not None
-    # This run has saved nothing yet, so the newest checkpoint is where the last one ended.
-    last = await _saved(None)
-    has_saved_nothing = last is None or last.checkpoint["id"] < turn_id
-    return has_saved_nothing or await _if_cut_off(last) is not None
+        last = await unfinished_before(await newest_input())
+    else:  # This run has saved nothing yet, so the newest checkpoint is where the last one ended.
+        if (last := await _saved(None)) is None or last.checkpoint["id"] < turn_id:
+            return True
+        last = await _if_unfinished(last)
+    return last is not None and not compat.is_paused(last)
 
 
-async def start_of_cut_off_run(start: str) -> str | None:
-    """The input of the run before the input `start`, if that run was cut off."""
-    return await _input_leading_to(await _cut_off_before(start), "", [])
-
-
-async def _cut_off_before(start: str | None) -> CheckpointTuple | None:
+async def unfinished_before(start: str | None) -> CheckpointTuple | None:
+    """The last checkpoint of the run before the input `start`, if that run was cut off or paused."""
     saved = await _saved(start) if start else None
     if saved is None or saved.metadata.get("source") != "input":
         return None
-    return await _if_cut_off(await _parent(saved))
+    return await _if_unfinished(await _parent(saved))
 
 
-async def _if_cut_off(last: CheckpointTuple | None) -> CheckpointTuple | None:
+async def input_of(saved: CheckpointTuple) -> str | None:
+    return await _input_leading_to(saved, "", [])
+
+
+async def _if_unfinished(last: CheckpointTuple | None) -> CheckpointTuple | None:
     while last and last.metadata.get("source") == "update":  # The app may have added an apology.
         last = await _parent(last)
-    return last if last and compat.was_cut_off(last) else None
+    return last if last and compat.is_unfinished(last) else None
 
 
 async def descends_from(checkpoint: str) -> bool:

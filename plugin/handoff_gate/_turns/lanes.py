@@ -17,7 +17,7 @@ Place = Sequence[Sequence[str]]
 """For each graph around a planner, its checkpoint and the task that leads on."""
 
 
-@dataclass(eq=False)
+@dataclass
 class Lane:
     turn: Turn
     place: Place
@@ -36,13 +36,11 @@ async def earlier_turn(tools: Sequence[str], inputs: str) -> Turn | None:
     if heading.get("planner") == list(tools) and not lanes:  # Another task may have added one meanwhile.
         lanes.append(Lane(Turn.of(heading["record"]), heading["place"]))
     with invocation().lock:
-        relations = {lane: _relation(lane.place, place) for lane in lanes}
-        ahead = [lane for lane in lanes if relations[lane] != "parallel"]
-        # After a fan-out, only its input tells which of the branches this run follows.
-        if len(ahead) > 1 or "beside" in relations.values():
+        ahead = [lane for lane in lanes if _relation(lane.place, place) != "parallel"]
+        if len(ahead) > 1:  # After a fan-out, only its input tells which of the branches this run follows.
             ahead = [lane for lane in ahead if lane.turn.branch.startswith(inputs)]
         for lane in ahead:
-            if relations[lane] == "later" or not lane.is_busy:
+            if not (lane.is_busy and _relation(lane.place, place) == "same task"):
                 lane.place, lane.is_taken = place, True
                 return lane.turn
     return None
@@ -68,13 +66,9 @@ def _place() -> Place:
 
 def _relation(earlier: Place, later: Place) -> str:
     """A task's name holds a colon. LangGraph adds a bare number for each further graph that one task runs."""
-    around = None
     for (one_checkpoint, one_task), (other_checkpoint, other_task) in zip(earlier, later, strict=False):
         if one_task != other_task:
             if ":" not in one_task or ":" not in other_task:
                 return "same task"
-            if one_checkpoint == around:  # These are two `@task`s, which may run at once or in turn.
-                return "beside"
             return "parallel" if one_checkpoint == other_checkpoint else "later"
-        around = one_checkpoint
     return "later" if len(earlier) == len(later) else "same task"
