@@ -319,10 +319,14 @@ def test_a_function_gets_its_own_approval_however_its_calls_are_known_again(how)
         work(BOB, "")
 
     app = one_node(body, retry_policy=RetryPolicy(initial_interval=0, jitter=False))
-    for given in ("Pay them.", Command(resume="yes"), Command(resume="no")):
+    given, replies = "Pay them.", {ANN: "yes", BOB: "no"}
+    for _ in range(4):  # Older versions of LangGraph ask again after a node's retry.
         with gate.run("request-1") if how == "a run around the graph" else nullcontext():
-            result = run_sync(app, given)
-    assert (paid, result.get("__interrupt__")) == ([ANN], None)
+            questions = run_sync(app, given).get("__interrupt__")
+        if not questions:
+            break
+        given = Command(resume=replies[questions[0].value])
+    assert (paid, questions) == ([ANN], None)
 
 
 @pytest.mark.parametrize("name", [None, "request-1"])
