@@ -23,7 +23,6 @@ from typing import NamedTuple
 from uv import find_uv_bin
 
 from tests.benchmarks.harness_server import USAGE, LookupServer
-from tests.support.command import COMMAND
 
 HERE, ROOT = Path(__file__).parent, Path(__file__).parents[2]
 MODEL = "gpt-4.1"
@@ -126,7 +125,7 @@ class Bench:
             arms.simple.graph = "single"
             """
         )
-        cost = measure(server, COMMAND, "run", cohort, "--out", out, *(["--jobs", jobs] if jobs else []))
+        cost = measure(server, self.command, "run", cohort, "--out", out, *(["--jobs", jobs] if jobs else []))
         records = [json.loads(path.read_bytes()) for path in out.glob("episodes/simple+*")]
         passed = [(True, USAGE["total_tokens"] * calls)] * tasks
         assert [(record["success"], record["tokens"]) for record in records] == passed
@@ -141,14 +140,19 @@ class Bench:
 
     @cached_property
     def inspect_python(self):
-        """Inspect AI with nothing beside it, so that no other package's plug-ins slow its start."""
-        uv, python = find_uv_bin(), self.scratch / "inspect" / "bin" / "python"
+        return self.installed("inspect", "inspect-ai", "openai") / "python"
+
+    @cached_property
+    def command(self):
+        return self.installed("ours", "--editable", ROOT) / "handoff-gate"
+
+    def installed(self, name, *packages):
+        """A contender with nothing beside it, so that no other package's plug-ins slow its start."""
+        uv, python = find_uv_bin(), self.scratch / name / "bin" / "python"
         subprocess.run([uv, "venv", "--quiet", "--python", sys.executable, python.parents[1]], check=True)
         install = [uv, "pip", "install", "--quiet", "--compile-bytecode", "--python", python]
-        subprocess.run(
-            [*install, "--constraints", ROOT / "constraints.txt", "inspect-ai", "openai"], check=True
-        )
-        return python
+        subprocess.run([*install, "--constraints", ROOT / "constraints.txt", *packages], check=True)
+        return python.parent
 
 
 def passes(name, ratio):
@@ -165,16 +169,11 @@ def passes(name, ratio):
 def main():
     parser = argparse.ArgumentParser()
     parser.add_argument("names", nargs="*", default=["wall", "cpu", "limited", "growth"])
-    parser.add_argument("--pairs", type=int, default=3)
+    parser.add_argument("--pairs", type=int, default=5)
     parser.add_argument("--scale", type=float, default=1, help="a fraction of the tasks, for a quick check")
     asked, ratios = parser.parse_args(), {}
-    for package in (
-        "plugin",
-        "graphs",
-        "harness",
-        "evals",
-        "cohorts",
-    ):  # as an install does, and Inspect's has
+    # An install compiles its packages, and an editable one does not.
+    for package in ("plugin", "graphs", "harness", "evals", "cohorts"):
         compileall.compile_dir(ROOT / package, quiet=1)
     with TemporaryDirectory() as folder:
         bench = Bench(Path(folder), asked.pairs, asked.scale)

@@ -124,13 +124,13 @@ def test_the_limit_falls_for_a_server_that_queues_and_not_for_one_that_is_only_e
     assert limit_after(1000, lambda: luck.lognormvariate(1, 0.7)) >= 50
 
 
-def test_the_limit_doubles_with_a_round_of_answers_that_arrive_together():
-    model, result = throttle.Throttle(), SimpleNamespace(generations=[SimpleNamespace(message=None)])
-    model._under_way = throttle.FIRST_LIMIT
-    for load in range(1, throttle.FIRST_LIMIT + 1):
+def test_the_limit_grows_with_a_round_of_answers_that_arrive_together():
+    model, result = throttle.Throttle(10), SimpleNamespace(generations=[SimpleNamespace(message=None)])
+    model._under_way = 10
+    for load in range(1, 11):
         model._note_answer(result, load, 1)
         model._release_slot()
-    assert model.limit == 2 * throttle.FIRST_LIMIT
+    assert model.limit == throttle.GROWTH * 10
 
 
 def test_jobs_never_queue_for_a_thread_and_the_threads_end_with_their_pool():

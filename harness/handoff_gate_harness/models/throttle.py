@@ -1,6 +1,6 @@
 """Learns how many calls a model's server takes at once, and holds back the rest.
 
-The limit starts high and doubles with each round of answers until the server objects. From then on it
+The limit starts high and rises with each prompt answer until the server objects. From then on it
 rises by one each round. A server objects in two ways:
 
 - It refuses a call with a 429. The limit drops to the number of calls that it is still working on.
@@ -23,6 +23,8 @@ from handoff_gate_harness.models.faults import is_rate_limit
 from handoff_gate_harness.models.prices import Tariff
 
 FIRST_LIMIT, HIGHEST_LIMIT = 32, 100
+GROWTH = 4
+"""A server that has answered a full load without slowing is tried with this many times as much."""
 LIGHT_LOAD = 4
 SLOW_IN_A_ROW = 12
 """It takes this many slow answers in a row to tell a server that queues from one that is only erratic."""
@@ -143,8 +145,8 @@ class Throttle:
                 self._bearable_loads.append(1.5 * load * usual / seconds)
             else:
                 self._bearable_loads.clear()
-                if 2 * self._busiest >= self.limit:  # A limit that is far from reached is not yet tested.
-                    step = 1 / self.limit if self.has_backed_off else 1
+                growth, step = (2, 1 / self.limit) if self.has_backed_off else (GROWTH, GROWTH - 1)
+                if growth * self._busiest >= self.limit:  # A limit that is far from reached is untested.
                     self.limit = min(self.limit + step, self._highest_limit)
             if len(self._bearable_loads) == SLOW_IN_A_ROW:
                 self._back_off(fmean(self._bearable_loads))
