@@ -20,7 +20,7 @@ from langchain_core.runnables import ensure_config
 from langchain_core.tracers.context import register_configure_hook
 
 from handoff_gate._base.mode import run_sync, running_loop
-from handoff_gate._worker import ToolStart, Worker, WriteStopped, current_worker
+from handoff_gate._worker import ToolStart, Worker, WriteStopped, current_worker, workers_from
 
 
 @contextmanager
@@ -49,10 +49,7 @@ class GateCallbacks(BaseCallbackHandler):
         """This worker and those around it. Under nested gates only the innermost handler acts, for all."""
         inner = current_worker()
         is_innermost = inner is None or inner.depth <= self._worker.depth
-        worker = self._worker if is_innermost else None
-        while worker:
-            yield worker
-            worker = worker.outer
+        return workers_from(self._worker if is_innermost else None)
 
     def on_chat_model_start(self, serialized: Any, messages: list[list[BaseMessage]], **details: Any) -> None:
         try:

@@ -297,9 +297,8 @@ def current_worker() -> Worker | None:
     return _worker.get()
 
 
-def workers() -> Iterator[Worker]:
-    """The gated workers around the caller, the innermost first."""
-    worker = current_worker()
+def workers_from(worker: Worker | None) -> Iterator[Worker]:
+    """A worker and the gated workers around it, the innermost first."""
     while worker:
         yield worker
         worker = worker.outer

@@ -20,9 +20,9 @@ class LedgerError(RuntimeError):
     Example:
         ```python
         try:
-            planner.invoke(request)
+            planner.invoke(request, config)
         except LedgerError:
-            planner.invoke(None)  # Resume once the database is back.
+            planner.invoke(None, config)  # Resume once the database is back.
         ```
     """
 

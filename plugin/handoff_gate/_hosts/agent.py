@@ -115,9 +115,8 @@ async def _read_last_step(log: TurnLog, options: Options, messages: Messages) ->
     for key, call, answer in exchanges(step):
         if answer is None or call["name"] not in options.tools:
             continue
-        if (
-            attempt := log.last_try(key)
-        ) is None:  # Other middleware has answered, as when a person declines.
+        attempt = log.last_try(key)
+        if attempt is None:  # Other middleware has answered, as when a person declines.
             try:
                 attempt = Attempt.of_call(key, call["name"], call["args"], options.job_of(call))
             except Exception:  # `job=` has raised.

@@ -62,9 +62,11 @@ def follows_own_call(asked: Attempt, log: TurnLog, options: Options, messages: M
     """Whether the planner has used another node's tool, for more than a read, since the job's result."""
     with log.lock:
         results = [each for each in log.history.of_goal(asked) if each.succeeded]
-        known = {each.call_key.partition("/")[2]: each for each in log.attempts()} if results else {}
+        if not results:
+            return False
+        known = {each.call_key.partition("/")[2]: each for each in log.attempts()}
     has_acted = False
-    for message in reversed(messages) if results else ():
+    for message in reversed(messages):
         if not isinstance(message, ToolMessage):
             continue
         if (attempt := known.get(digest(message.tool_call_id, 6))) is results[-1]:

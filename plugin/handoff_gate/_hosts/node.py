@@ -112,10 +112,14 @@ def _with_original_goto(call: GatedCall, outcome: Outcome) -> Outcome:
     """A node that routes by `Command` has no edge out, so its stand-in must route as it did."""
     if not isinstance(outcome.output, BaseMessage):
         return outcome
-    ran = [each for each in call.log.attempts() if each.tool == call.asked.tool and "goto" in each.notes]
-    original = outcome.source or next(reversed(ran), None)
+    original = outcome.source or _last_that_routed(call)
     goto = tuple(original.notes.get("goto", ())) if original else ()
     return replace(outcome, output=Command(update={"messages": [outcome.output]}, goto=goto))
+
+
+def _last_that_routed(call: GatedCall) -> Attempt | None:
+    newest_first = reversed(call.log.attempts())
+    return next((a for a in newest_first if a.tool == call.asked.tool and "goto" in a.notes), None)
 
 
 async def _refuse(others: Sequence[GatedCall], first: Attempt) -> list[Outcome]:

@@ -12,7 +12,7 @@ from langgraph.types import interrupt
 
 from handoff_gate._base.compat import INTERRUPT_COUNTER, node_counters, replace_node_counter
 from handoff_gate._turns.invocation import execution
-from handoff_gate._worker import workers
+from handoff_gate._worker import current_worker, workers_from
 from handoff_gate_rules.attempts import Attempt
 
 
@@ -36,7 +36,8 @@ class _Counter:
         return numbers
 
     def __call__(self) -> int:
-        running = [worker.attempt for worker in workers() if worker.attempt.job_or_goal in self._jobs]
+        around = workers_from(current_worker())
+        running = [worker.attempt for worker in around if worker.attempt.job_or_goal in self._jobs]
         own = [number for number, job in self._kept_for.items() if running and job == running[0].job_or_goal]
         number = min(own) if own else next(n for n in iter(self._count, None) if n not in self._kept_for)
         if own:

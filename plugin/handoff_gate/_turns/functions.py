@@ -85,9 +85,10 @@ _named_logs: WeakKeyDictionary[Options, OrderedDict[object, TurnLog]] = WeakKeyD
 
 @contextmanager
 def explicit_turn(name: str | None) -> Iterator[None]:
-    place = _calls_of_node().next_name("run") if _is_in_graph() else uuid4().hex
+    is_in_graph = _is_in_graph()
+    place = _calls_of_node().next_name("run") if is_in_graph else uuid4().hex
     turn = Turn(number=1, id=name or place, turn=name, is_named=name is not None)
-    token = _block.set(_Block(turn, place, _is_in_graph()))
+    token = _block.set(_Block(turn, place, is_in_graph))
     try:
         yield
     finally:
