@@ -31,7 +31,9 @@ def test_a_request_sent_again_after_nothing_was_saved_gets_the_first_result(run,
 
     send("m1")
     assert ["receipt 1" in answer.text for answer in answers(send("m1"))] == [True] * 3
-    assert events.reasons[3:] == ["recovered", "duplicate", "duplicate"]
+    # The two calls of the first message run side by side, so either may be the one that recovers the result.
+    assert sorted(events.reasons[3:5]) == ["duplicate", "recovered"]
+    assert events.reasons[5:] == ["duplicate"]
     send("m2")
     send("m1", "another thread")
     assert len(bank.paid) == 3
