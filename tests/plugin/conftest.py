@@ -1,4 +1,5 @@
 import pytest
+from langgraph.checkpoint.memory import InMemorySaver
 
 from tests.plugin import kit, postgres
 
@@ -11,6 +12,11 @@ def run(request):
 @pytest.fixture(params=[kit.agent, kit.graph], ids=["create_agent", "ToolNode"])
 def build(request):
     return request.param
+
+
+@pytest.fixture(params=[InMemorySaver, kit.SlowSaver], ids=["quick saver", "slow saver"])
+def any_saver(request):
+    return request.param()
 
 
 @pytest.fixture

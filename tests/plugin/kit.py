@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import time
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -144,6 +145,21 @@ class Events(list):
     @property
     def kinds(self):
         return Counter(event.kind for event in self)
+
+
+class SlowSaver(InMemorySaver):
+    """LangGraph saves in the background, and on a busy database a step's writes land after the next step."""
+
+    def put_writes(self, config, *arguments):
+        time.sleep(self._delay(config))
+        super().put_writes(config, *arguments)
+
+    async def aput_writes(self, config, *arguments):
+        await asyncio.sleep(self._delay(config))
+        super().put_writes(config, *arguments)
+
+    def _delay(self, config):
+        return 0 if config["configurable"]["checkpoint_ns"] else 0.03
 
 
 def as_after_a_restart(saver):

@@ -142,8 +142,8 @@ def test_turns_are_told_apart_under_a_reducer_that_gives_no_ids(run, bank, reque
         assert len(bank.paid) == turn
 
 
-def test_a_turn_entered_by_goto_starts_open(run, build, bank):
-    app = build(each_turn(launch(), launch()), [bank.launch], HandoffGate("launch"))
+def test_a_turn_entered_by_goto_starts_open(run, build, bank, any_saver):
+    app = build(each_turn(launch(), launch()), [bank.launch], HandoffGate("launch"), checkpointer=any_saver)
     run(app)
     run(app, Command(update=ask("Again."), goto="model"))
     assert len(bank.paid) == 2

@@ -124,14 +124,14 @@ def test_nor_when_the_graph_keeps_only_the_planners_last_message(run, bank):
 
 @pytest.mark.parametrize(("is_passed_on", "payments"), [(True, 3), (False, 1)])
 def test_a_persons_answer_to_an_interrupt_is_a_new_turn_only_as_a_human_message(
-    run, bank, is_passed_on, payments
+    run, bank, any_saver, is_passed_on, payments
 ):
     def between(state):
         answer = interrupt("Anything else?")
         return {"messages": [HumanMessage(answer["text"])]} if is_passed_on else critic(state)
 
     planner = create_agent(on_each_input(), [bank.launch], middleware=[HandoffGate("launch")])
-    app = loop(planner, between, InMemorySaver())
+    app = loop(planner, between, any_saver)
     for given in (ask(), *[Command(resume={"text": "Pay Alice."})] * 2):
         run(app, given)
     assert len(bank.paid) == payments
@@ -145,13 +145,15 @@ def test_a_persons_answer_to_an_interrupt_is_a_new_turn_only_as_a_human_message(
         ("yes", "Was it paid? Answer yes or no.", 1),
     ],
 )
-def test_an_answer_that_is_filled_into_a_template_is_a_new_turn(run, bank, answer, message, payments):
+def test_an_answer_that_is_filled_into_a_template_is_a_new_turn(
+    run, bank, any_saver, answer, message, payments
+):
     def between(_):
         interrupt("Anything else?")
         return ask(message)
 
     planner = create_agent(on_each_input(), [bank.launch], middleware=[HandoffGate("launch")])
-    app = loop(planner, between, InMemorySaver())
+    app = loop(planner, between, any_saver)
     for given in (ask(), *[Command(resume=answer)] * 2):
         run(app, given)
     assert len(bank.paid) == payments
@@ -217,15 +219,45 @@ def test_an_edited_message_is_a_new_turn_after_a_run_that_ended_on_its_worker(ru
     assert len(bank.paid) == 2
 
 
-def test_a_chat_loop_in_an_entrypoint_has_a_turn_for_each_answer(bank):
+@pytest.mark.parametrize("names_the_interrupt", [False, True])
+def test_a_chat_loop_in_an_entrypoint_has_a_turn_for_each_answer(bank, any_saver, names_the_interrupt):
     planner = create_agent(on_each_input(), [bank.launch], middleware=[HandoffGate("launch")])
 
-    @entrypoint(InMemorySaver())
+    @entrypoint(any_saver)
     def chat(state):
         while True:
             state = planner.invoke(state)
             state["messages"].append(HumanMessage(interrupt("Anything else?")))
 
-    for given in (ask(), Command(resume="Pay Alice."), Command(resume="Pay Alice.")):
-        chat.invoke(given, thread())
-    assert len(bank.paid) == 3
+    result = chat.invoke(ask(), thread())
+    for answer in ("Pay Alice.", "Once more, please.", "Once more, please."):
+        [question] = result["__interrupt__"]
+        result = chat.invoke(
+            Command(resume={question.id: answer} if names_the_interrupt else answer), thread()
+        )
+    assert len(bank.paid) == 4
+
+
+def test_a_message_that_comes_with_an_approval_is_a_new_turn(run, bank, any_saver):
+    planner = create_agent(on_each_input(), [bank.launch], middleware=[HandoffGate("launch")])
+    app = loop(planner, lambda _: interrupt("Go on?") and None, any_saver)
+    run(app)
+    run(app, Command(resume=True, update=ask("Pay Alice again.")))
+    assert len(bank.paid) == 2
+
+
+def test_a_turn_that_raised_in_a_node_that_joins_two_branches_hands_its_jobs_to_the_next(run, bank):
+    def notify(_):
+        raise ConnectionError
+
+    planner = create_agent(on_each_input(), [bank.launch], middleware=[HandoffGate("launch")])
+    builder = (
+        StateGraph(MessagesState).add_node("planner", planner).add_node(notify).add_edge(START, "planner")
+    )
+    for branch in ("log", "audit"):
+        builder.add_node(branch, lambda _: None).add_edge("planner", branch)
+    app = builder.add_edge(["log", "audit"], "notify").compile(InMemorySaver())
+    for given in ("Pay Alice.", "Continue."):
+        with pytest.raises(ConnectionError):
+            run(app, given)
+    assert len(bank.paid) == 1

@@ -72,11 +72,32 @@ def saves_each_step() -> bool:
 def is_unfinished(saved: CheckpointTuple) -> bool:
     """Whether a graph had more to do at this checkpoint."""
     updated = saved.checkpoint.get("updated_channels") or ()
-    return any(name.startswith("branch:to:") or name in (START, "__pregel_tasks") for name in updated)
+    return any(
+        name.startswith(("branch:to:", "join:")) or name in (START, "__pregel_tasks") for name in updated
+    )
 
 
-def is_paused(saved: CheckpointTuple) -> bool:
-    return any(channel == "__interrupt__" for _, channel, _ in saved.pending_writes or ())
+def is_end_of_run(saved: CheckpointTuple) -> bool:
+    """Whether a run ended at this checkpoint. A checkpointer that does not say what changed cannot tell."""
+    is_known = saved.metadata.get("source") == "loop" and saved.checkpoint.get("updated_channels") is not None
+    return is_known and not is_unfinished(saved)
+
+
+def paused_tasks(saved: CheckpointTuple) -> set[str]:
+    """The tasks that have called `interrupt()` at this checkpoint, whether they have been resumed or not."""
+    return {task for task, channel, _ in saved.pending_writes or () if channel == "__interrupt__"}
+
+
+def finished_tasks(saved: CheckpointTuple) -> set[str]:
+    """The tasks whose results this checkpoint has, with the caller's if it has given a `Command`."""
+    writes, unfinished = saved.pending_writes or (), ("__interrupt__", "__error__", RESUME_CHANNEL)
+    return {task for task, channel, _ in writes if task == CALLERS_TASK or channel not in unfinished}
+
+
+def answers_at_hand() -> list[Any]:
+    """What the caller has resumed the outermost graph's step with. The checkpoint may not have it yet."""
+    scratchpad, by_interrupt = setting("__pregel_scratchpad"), setting("__pregel_resume_map") or {}
+    return [scratchpad.get_null_resume(False), *by_interrupt.values()]
 
 
 def runs_in_thread(tool: BaseTool | None) -> bool:

@@ -4,7 +4,7 @@ The history cannot tell that alone, because graphs also write `HumanMessage`s of
 """
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from itertools import islice, takewhile
 
 from langchain_core.messages import BaseMessage
@@ -31,7 +31,7 @@ async def follows_a_cut_off_run(turn_id: str) -> bool:
         if (last := await _saved(None)) is None or last.checkpoint["id"] < turn_id:
             return True
         last = await _if_unfinished(last)
-    return last is not None and not compat.is_paused(last)
+    return last is not None and not compat.paused_tasks(last)
 
 
 async def unfinished_before(start: str | None) -> CheckpointTuple | None:
@@ -113,11 +113,30 @@ async def _current() -> CheckpointTuple | None:
     """The checkpoint at which the outermost graph stands, if it saves each step."""
     if not (compat.saves_each_step() and (wanted := compat.checkpoint_ids().get("")) and thread_id()):
         return None
-    for wait in islice(waits(), _WAITS_FOR_A_SAVE):  # LangGraph saves in the background.
-        if saved := await _saved(wanted):
+    saved = await _once_saved(wanted, _has_callers_command)
+    if saved is None or not compat.paused_tasks(saved):
+        return saved
+    answers = compat.CALLERS_TASK, compat.RESUME_CHANNEL, compat.answers_at_hand()
+    return saved._replace(pending_writes=[*(saved.pending_writes or ()), answers])
+
+
+async def _once_saved(checkpoint: str, is_whole: Callable[[CheckpointTuple], bool]) -> CheckpointTuple | None:
+    """LangGraph saves checkpoints and their writes in the background, and in no fixed order."""
+    for wait in islice(waits(), _WAITS_FOR_A_SAVE):
+        if (saved := await _saved(checkpoint)) and is_whole(saved):
             return saved
         await sleep(wait)
-    return await _saved(wanted)
+    return await _saved(checkpoint)
+
+
+def _has_callers_command(saved: CheckpointTuple) -> bool:
+    """Only a `Command` takes a graph on from the end of a run, and it may bring the user's message."""
+    return not compat.is_end_of_run(saved) or compat.CALLERS_TASK in compat.finished_tasks(saved)
+
+
+def _has_its_results(passed: CheckpointTuple) -> bool:
+    """Whether a step that the graph has left shows the input that moved it on, and what it made of that."""
+    return _has_callers_command(passed) and compat.paused_tasks(passed) <= compat.finished_tasks(passed)
 
 
 async def _input_leading_to(saved: CheckpointTuple | None, since: str, said: list[str]) -> str | None:
@@ -126,7 +145,14 @@ async def _input_leading_to(saved: CheckpointTuple | None, since: str, said: lis
             return saved.checkpoint["id"]
         parent = await _parent(saved)
         is_next_step = parent and parent.metadata.get("step", 0) + 1 == saved.metadata.get("step")
-        saved = parent if parent and is_next_step else None
+        if (
+            parent
+            and is_next_step
+            and saved.metadata.get("source") == "loop"
+            and not _has_its_results(parent)
+        ):
+            parent = await _once_saved(parent.checkpoint["id"], _has_its_results)
+        saved = parent if is_next_step else None
     return "" if saved else None
 
 
