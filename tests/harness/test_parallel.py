@@ -18,7 +18,7 @@ from handoff_gate_harness import Task, run
 from handoff_gate_harness.episodes.agents import DoNothing, Episode
 from handoff_gate_harness.event_loop import DaemonThreads
 from handoff_gate_harness.models import throttle
-from handoff_gate_harness.runs import schedule
+from handoff_gate_harness.runs import runner, schedule
 from handoff_gate_harness.suites.appworld import AppWorldSuite
 from tests.benchmarks.harness_server import LookupServer
 from tests.support.openai_server import OpenAIServer, Reply
@@ -49,6 +49,22 @@ def test_a_server_that_takes_few_at_once_loses_no_episode_and_waiting_is_free(pl
     assert [record.stop_reason for record in acted(result.folder)] == ["finished"] * 30
     assert server.statuses.count(200) == 60
     assert 0 < server.statuses.count(429) < 80
+
+
+def test_episodes_that_wait_for_a_slot_end_in_turn_and_a_run_that_stops_leaves_them(play, monkeypatch):
+    monkeypatch.setattr(throttle, "FIRST_LIMIT", 1)
+    monkeypatch.setattr(throttle, "GROWTH", 1)
+    now = SimpleNamespace(monotonic=lambda: len(server.statuses))  # Each answer takes one second of the run.
+    monkeypatch.setattr(runner, "time", now)
+    with LookupServer(turns=2, seconds=0.05) as server:
+        result = play(server, f"{SIMPLE}[budget]\nrun_seconds = 8\n", 20)
+        assert "run_seconds = 8" in result.unfinished
+        played = acted(result.folder)
+        assert 3 <= len(played) <= 5
+        assert [record.success for record in played] == [True] * len(played)
+        assert len(server.statuses) == 3 * len(played)
+        assert play(server, f"{SIMPLE}[budget]\nrun_seconds = 1000\n", 20, jobs=20).unfinished is None
+    assert len(server.statuses) == 3 * 20
 
 
 class Watched(Payments):

@@ -15,13 +15,16 @@ FREE_RETRIES = 10
 """How often a call that was refused because of our other calls is sent again without using up an attempt."""
 
 
-def episode_steps(replies: Replies, budget: Step | None, throttles: Throttles) -> list[Step]:
-    """What each model call of an episode passes, outermost first. A cluster's worker has no `budget`."""
+def episode_steps(
+    replies: Replies, throttles: Throttles, *, budget: Step | None = None, last_check: Step | None = None
+) -> list[Step]:
+    """What each model call of an episode passes, outermost first. Only the runner has the optional steps."""
     steps = [
         replies.answer,  # gives a stored reply, where there is one
         budget,  # holds the call back until the run can pay for it
         retry,  # sends it again after a transient fault
         throttles.send,  # waits until the server has room
+        last_check,  # leaves an episode unplayed if the run has stopped during that wait
     ]
     return [step for step in steps if step]
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from secrets import token_hex
 
 from langchain_core.language_models import BaseChatModel
+from langchain_core.outputs import ChatResult
 
 from handoff_gate_cohorts.settings import ModelSpec
 from handoff_gate_evals.errors import InputError
@@ -24,7 +25,7 @@ from handoff_gate_harness.episodes.player import Played, Player
 from handoff_gate_harness.episodes.tool_calls import direct_tool_uses, first_write
 from handoff_gate_harness.episodes.usage import UNSEEN_CALLS
 from handoff_gate_harness.errors import InfrastructureError, RunStopped
-from handoff_gate_harness.models.calls import Step
+from handoff_gate_harness.models.calls import ModelCall, Send, Step
 from handoff_gate_harness.models.meter import Meter
 from handoff_gate_harness.models.replies import Replies
 from handoff_gate_harness.models.steps import episode_steps
@@ -195,7 +196,8 @@ class Runner:
                 return
             if not isinstance(episode.agent, DoNothing) or self.cohort.judge:
                 replies = Replies(self._sources.known(episode, self._manifest.arms), self.secrets)
-            steps = episode_steps(replies, partial(self.budget.send, account), self.throttles)
+            budget, last_check = partial(self.budget.send, account), partial(self._unless_stopped, mark)
+            steps = episode_steps(replies, self.throttles, budget=budget, last_check=last_check)
             if record and trace and judges_only:
                 played = await self._player.judge_again(episode, record, trace, steps)
             else:
@@ -210,6 +212,18 @@ class Runner:
                     self._keep_replies(episode, replies.dump(interrupted=True))
             is_typical = bool(played) and not (judges_only or isinstance(episode.agent, DoNothing))
             self.budget.close(account, is_typical=is_typical)
+
+    async def _unless_stopped(self, mark: WriteMark, call: ModelCall, send: Send) -> ChatResult:
+        """An episode that has paid for nothing and written nothing is left for the next start."""
+        if (
+            call.meter.role == "agent"
+            and (call.meter.calls, call.meter.retries) == (1, 0)
+            and not mark.tool()
+        ):
+            self._check_limits()
+            if self._stop:
+                raise RunStopped(str(self._stop))
+        return await send()
 
     async def _play(
         self, episode: Episode, replies: Replies, steps: Sequence[Step], mark: WriteMark | None
