@@ -12,9 +12,9 @@ from handoff_gate._companions.unattended import Unattended
 from handoff_gate._companions.worker_cap import WorkerCap
 from handoff_gate._companions.write_once import WriteOnce
 from handoff_gate._gate import HandoffGate
+from handoff_gate._idempotency import idempotency_key
 from handoff_gate._pipeline.last_words import not_run
 from handoff_gate._state import GateState
-from handoff_gate._worker import idempotency_key
 
 # Both distributions take their version from this line.
 __version__ = "0.3.0"

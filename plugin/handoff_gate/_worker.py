@@ -1,6 +1,5 @@
 """Follows the calls of one worker, and stops a write that repeats another worker's."""
 
-import json
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextvars import ContextVar
@@ -18,9 +17,7 @@ from pydantic import ValidationError
 
 from handoff_gate._base import wording
 from handoff_gate._base.compat import HANDOFF_DESTINATION, HANDOFF_PREFIX
-from handoff_gate._base.errors import GateError
 from handoff_gate._base.judging import UsedTools, is_declined, status_of_write
-from handoff_gate._base.mode import run_sync
 from handoff_gate._base.outputs import answer_of_tool, handoff_in
 from handoff_gate._log import TurnLog
 from handoff_gate._options import Options
@@ -113,6 +110,10 @@ class Worker:
     def tools_used(self) -> tuple[str, ...]:
         stopped = [stop.tool for stop in self.attempt.stopped]
         return tuple(dict.fromkeys([*(use.name for use in self.conduct.uses), *stopped]))
+
+    def write_of(self, run_id: UUID | None) -> Write | None:
+        """The write that a running tool is making, if the gate guards it."""
+        return running.write if run_id and (running := self._running.get(run_id)) else None
 
     def made_before_pause(self, draft: Draft) -> Write | None:
         """The completed write of this very tool call, from before the worker paused."""
@@ -307,34 +308,3 @@ def workers_from(worker: Worker | None) -> Iterator[Worker]:
 def worker_depth() -> int:
     """Counts the gated workers around the caller. A planner inside a worker has a turn of its own."""
     return worker.depth if (worker := current_worker()) else 0
-
-
-def idempotency_key(*parts: object) -> str:
-    """A key for the job that the calling tool works on, to pass to an API that takes one.
-
-    It is the same across the job's retries, resumes and processes.
-
-    Args:
-        parts: What tells this write from the job's others, such as the payee. Without them, all the writes
-            of a job have one key.
-
-    Example:
-        ```python
-        bank.transfer(to, amount, idempotency_key=idempotency_key(to))
-        ```
-    """
-    if (worker := current_worker()) is None:
-        raise GateError("idempotency_key() works only inside a worker that a HandoffGate launched.")
-    log, options, attempt = worker.log, worker.options, worker.attempt
-    if "key" not in attempt.notes:
-        with log.lock:
-            tries = [each for each in log.history.tries_of(attempt) if each.launched and each is not attempt]
-        # The retry of a job keeps its key, also if the user has typed "continue" in between.
-        is_retry = (
-            tries and tries[-1].tool in options.tools and not (tries[-1].succeeded or attempt.is_payload)
-        )
-        job = options.claim_key(attempt.job, attempt.first_wording, worker.rerun)
-        new_key = [log.claims(options.ledger).scope.name, job]
-        attempt.notes["key"] = tries[-1].notes.get("key", new_key) if is_retry else new_key
-        run_sync(log.save(attempt))
-    return digest(json.dumps([*attempt.notes["key"], *map(str, parts)]), 32)

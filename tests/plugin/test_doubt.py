@@ -11,6 +11,7 @@ from langgraph.types import Command, interrupt
 from handoff_gate import GateError, HandoffGate, idempotency_key
 from tests.plugin.kit import (
     Model,
+    Office,
     agent,
     answers,
     ask,
@@ -21,6 +22,7 @@ from tests.plugin.kit import (
     launch,
     run_sync,
     says,
+    task,
     thread,
 )
 
@@ -201,3 +203,27 @@ def test_jobs_that_run_side_by_side_each_keep_their_own_idempotency_key(build, s
 
     run_sync(build(says(*steps), [both_ways(work, "launch")], HandoffGate("launch")))
     assert (len(keys["rent"]), len(keys["news"]), len(keys["rent"] | keys["news"])) == (1, 1, 2)
+
+
+@pytest.mark.parametrize(
+    ("tries", "replies", "expected"),
+    [
+        ([["ann", "bob", "ann"]], [], "aba"),
+        ([["ann", "bob"], ["ann", "bob"]], ["Sent.", "Error: closed"], "abb"),
+        ([["ann", "bob"], ["bob", "ann"]], ["Error: closed", "Error: closed"], "abba"),
+        ([["ann"], ["account 17", "bob"]], ["Error: connection reset"], "aab"),
+        ([["ann"], ["ann", "bob"]], ["Error: timed out"], "ab"),
+    ],
+    ids=["one try", "the rest", "another order", "spelt anew", "the first is stopped"],
+)
+def test_with_no_parts_different_writes_of_a_job_have_different_keys(run, tries, replies, expected):
+    keys, replies = [], iter(replies)
+
+    def send(to: str):
+        keys.append(idempotency_key())
+        return next(replies, "Sent.")
+
+    scripts = tuple([*(call("pay", to=to) for to in each), FAILED] for each in tries)
+    office = Office({"Pay the team": scripts}, tools=[both_ways(send, "pay")])
+    run(agent(says(*[task("Pay the team")] * len(tries)), [office.task], HandoffGate("task")))
+    assert "".join("ab"[list(dict.fromkeys(keys)).index(key)] for key in keys) == expected
