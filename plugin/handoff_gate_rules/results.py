@@ -42,6 +42,13 @@ _ENDINGS_BY_TEXT: Mapping[Ending, str] = {
     ),
 }
 _ENDING_IN_WORDS = re.compile("|".join(f"(?P<{name}>{start})" for name, start in _ENDINGS_BY_TEXT.items()))
+_GOES_ON = re.compile(
+    r"\bstill (running|pending|processing|in progress|queued)\b"
+    r"|(\bnot|n['\u2019]t) (yet (finished|done|completed?|ready)|(finished|done|completed?|ready) yet)\b",
+    re.IGNORECASE,
+)
+_OPENING = 200
+"""A worker says within so many characters that its job goes on. A long report may say so of other things."""
 # A tool that passes on a service's answer has more ways to say no. They are no proof that nothing was
 # written, since "Failed to send the receipt" may follow a payment.
 _REFUSAL = re.compile(
@@ -66,7 +73,8 @@ def is_failure(ending: Ending) -> bool:
 def ending_of(text: str, *, is_error: bool = False) -> Ending:
     """How an answer ended. An empty one has failed. `is_error` says that it is marked as an error."""
     text = text.strip()
-    return _ending(text, _fields(text), is_error) if text else "failed"
+    ending = _ending(text, _fields(text), is_error) if text else "failed"
+    return "pending" if ending == "succeeded" and _GOES_ON.search(text, 0, _OPENING) else ending
 
 
 def _ending(text: str, fields: Mapping[str, Any], is_error: bool) -> Ending:

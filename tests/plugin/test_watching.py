@@ -379,10 +379,17 @@ ENDINGS = {
         '{"status": "Timed out"}',
         "Error: ReadTimeout",
     ],
-    "pending": ['{"status": "running"}', 'Task Succeeded. Result: {"status": "in progress"}'],
+    "pending": [
+        *['{"status": "running"}', 'Task Succeeded. Result: {"status": "in progress"}'],
+        *["The export is still running.", "It isn't ready yet.", "The build has not yet finished."],
+    ],
     "succeeded": [
         *["Error rate is back to normal.", "Error handling added.", "Error in the parser is fixed."],
         *["Task Succeeded. Result: no error", '{"isError": false}', "The timeout is now 30 s."],
+        *[
+            "The export is no longer running.",
+            "All 40 hosts were patched. " * 10 + "Two are still running 2.1.",
+        ],
     ],
 }
 
