@@ -5,6 +5,7 @@ the journal, from which another process, or a later `invoke`, builds the log aga
 """
 
 import threading
+from asyncio import AbstractEventLoop
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal
@@ -59,6 +60,8 @@ class TurnLog:
         self.has_lost_work = False
         self.arguments: list[object] = []
         """Objects that a goal knows only by their address. While they are kept, no other one can get it."""
+        self.loops: dict[str, AbstractEventLoop | None] = {}
+        """The event loop on which each attempt was last started, by its key."""
         self._unsettled: list[Attempt] = []
         self._claims: dict[SqlStore | None, SharedClaims] = {}
         self._has_heading = False

@@ -89,6 +89,8 @@ class Twin:
 class Wait:
     """Another task or process is running what may be the same job."""
 
+    running: Attempt
+
 
 Decision = Launch | Return | Hold | Refuse | Twin | Wait
 
@@ -198,8 +200,8 @@ class _Weighing:
         results = [each for each in successes if each.step == self.call.step] or successes
         if results and not has_failed_since and (block := self._after_success(results[-1])):
             return block
-        if any(earlier.reason == "running" for earlier in self.related):
-            return Wait()
+        if running := next((earlier for earlier in self.related if earlier.reason == "running"), None):
+            return Wait(running)
         if not (self._has_room() or (successes and self.rules.is_once)):
             return Refuse("too_many_jobs", self._jobs_so_far())
         if setbacks and (stop := self._after_setback()):

@@ -84,3 +84,36 @@ def test_a_coroutine_is_saved_from_each_of_its_loops(awork, bank):
     run_sync(one_node(body, saver))
     run_sync(one_node(body, as_after_a_restart(saver)), Command(resume="yes"))
     assert bank.paid == [ANN, "Pay Bob $30"]
+
+
+class YieldingSaver(InMemorySaver):
+    async def aget_tuple(self, config):
+        await asyncio.sleep(0)
+        return self.get_tuple(config)
+
+
+@pytest.mark.timeout(10)
+@pytest.mark.parametrize("saver", [InMemorySaver, YieldingSaver])
+def test_a_plain_function_that_would_block_the_coroutine_it_waits_for_says_so(saver):
+    gate, paid, outcomes = HandoffGate("work"), [], []
+
+    @gate.function
+    async def awork(goal):
+        await asyncio.sleep(0.01)
+        paid.append(goal)
+        return "Paid."
+
+    work = gate.function(lambda goal: paid.append(goal) or "Paid.")
+
+    async def blocking():
+        return work(ANN)
+
+    async def body():
+        gathered = awork(ANN), blocking(), asyncio.to_thread(work, ANN)
+        outcomes.extend(await asyncio.gather(*gathered, return_exceptions=True))
+
+    run_async(one_node(body, saver()))
+    first, error, in_thread = outcomes
+    assert (first, in_thread, paid) == ("Paid.", "Paid.", [ANN])
+    assert isinstance(error, GateError)
+    assert "to_thread" in str(error)

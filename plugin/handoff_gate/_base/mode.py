@@ -10,6 +10,8 @@ from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from contextvars import ContextVar
 from typing import Any, ParamSpec, TypeVar, cast
 
+from handoff_gate._base.errors import GateError
+
 P = ParamSpec("P")
 T = TypeVar("T")
 
@@ -35,6 +37,20 @@ def run_sync(coroutine: Coroutine[Any, Any, T]) -> T:
 def is_sync() -> bool:
     """Whether the caller runs under `run_sync`. A worker that starts an event loop of its own does not."""
     return _current_task() in (None, _blocked_task.get())
+
+
+def awaiting_loop() -> asyncio.AbstractEventLoop | None:
+    """The event loop that must turn for the caller to go on, or None under `run_sync`."""
+    return None if is_sync() else running_loop()
+
+
+def require_not_blocking(loop: asyncio.AbstractEventLoop | None) -> None:
+    """Raises if the caller would wait for ever, by blocking the loop of the work that it waits for."""
+    if loop and loop is running_loop() and is_sync():
+        raise GateError(
+            "A plain gated call must wait for an async one, and would block that one's event loop. "
+            "Gate an `async def` here, or make the call with `asyncio.to_thread`."
+        )
 
 
 def _current_task() -> asyncio.Task[Any] | None:

@@ -16,7 +16,7 @@ from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple, empt
 
 from handoff_gate._base.events import logger
 from handoff_gate._base.formats import KEY, Stored
-from handoff_gate._base.mode import is_sync, running_loop
+from handoff_gate._base.mode import awaiting_loop, is_sync, running_loop
 
 WRONG_MODE = (NotImplementedError, asyncio.InvalidStateError)
 """What a checkpointer raises if it is only sync or only async, and a gated function is the other."""
@@ -52,7 +52,7 @@ class Journal:
 
     def bind(self) -> None:
         """Notes the planner's event loop. A checkpointer may be tied to it while a worker runs on another."""
-        self._loop = None if is_sync() else running_loop()
+        self._loop = awaiting_loop()
 
     async def read(self) -> list[Stored]:
         """The entries that this journal has neither written nor read before."""

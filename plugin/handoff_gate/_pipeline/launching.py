@@ -5,7 +5,7 @@ from dataclasses import replace
 from langgraph.errors import GraphBubbleUp
 
 from handoff_gate._base.errors import LedgerError
-from handoff_gate._base.mode import sleep, uncancellable, waits
+from handoff_gate._base.mode import awaiting_loop, require_not_blocking, sleep, uncancellable, waits
 from handoff_gate._claims.shared import Look
 from handoff_gate._pipeline.answers import Outcome, answer_instead
 from handoff_gate._pipeline.calls import GatedCall
@@ -53,8 +53,11 @@ async def _decide_and_act(call: GatedCall, work: Work) -> Outcome:
             if attempt is None:  # `same_job=` has cleared the hold, and the turn may have moved on since.
                 is_cleared = True
                 continue
+            call.log.loops[attempt.key] = awaiting_loop()
             if call.options.ledger is None or await _claim(call, attempt, decision, look):
                 return await run_worker(call, attempt, decision, work)
+        else:
+            require_not_blocking(call.log.loops.get(decision.running.key))
         await sleep(next(pauses))
 
 

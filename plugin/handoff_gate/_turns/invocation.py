@@ -20,7 +20,7 @@ from langgraph.runtime import ExecutionInfo, get_runtime
 from handoff_gate._base import compat
 from handoff_gate._base.errors import GateError
 from handoff_gate._base.formats import KEY, Stored, Turn
-from handoff_gate._base.mode import is_sync
+from handoff_gate._base.mode import awaiting_loop, is_sync, require_not_blocking
 from handoff_gate._claims.journal import Journal
 from handoff_gate._log import TurnLog
 from handoff_gate._worker import current_worker
@@ -71,12 +71,19 @@ class Invocation:
     openings: set[str] = field(default_factory=set)
     """The ids of the messages that `WriteOnce` has taken for the start of the turn."""
     lock: threading.RLock = field(default_factory=threading.RLock)
-    _results: dict[Hashable, Future[Any]] = field(default_factory=dict)
+    _results: dict[Hashable, tuple[Future[Any], asyncio.AbstractEventLoop | None]] = field(
+        default_factory=dict
+    )
 
     async def once(self, key: Hashable, work: Callable[[], Awaitable[T]]) -> T:
         """Does `work` for the first task that asks. The others get its result, or try if it has failed."""
         own = Future[tuple[T, ...]]()
-        while (first := self._results.setdefault(key, own)) is not own:
+        while True:
+            first, its_loop = self._results.setdefault(key, (own, awaiting_loop()))
+            if first is own:
+                break
+            if not first.done():
+                require_not_blocking(its_loop)
             is_ready = is_sync() or first.done()
             outcome = first.result() if is_ready else await asyncio.shield(asyncio.wrap_future(first))
             if outcome:
