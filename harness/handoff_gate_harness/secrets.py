@@ -100,6 +100,11 @@ def scrub_any(text: str) -> str:
     return _matchers(frozenset(_ever_given), _variables())[0].sub(HIDDEN, text)
 
 
+def excerpt(text: str, limit: int) -> str:
+    """One short line of an episode's text. Secrets go first, since one that is cut is not recognised."""
+    return one_line(scrub_any(text), limit)
+
+
 def could_have_been(stored: Any, now: Any) -> bool:
     """Whether a stored setting may be today's with parts hidden, as an earlier release hid more."""
     if not (isinstance(stored, str) and isinstance(now, str)):

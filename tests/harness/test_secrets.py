@@ -9,10 +9,12 @@ import orjson
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from langchain.agents import create_agent
 
 from handoff_gate_evals import InputError
 from handoff_gate_evals.secrets import is_secret
-from handoff_gate_harness import run
+from handoff_gate_graphs.scripted import Call, ScriptedModel
+from handoff_gate_harness import compare, run
 from handoff_gate_harness.secrets import Secrets, without_keys
 from tests.support.command import COMMAND
 from tests.support.toy import acted, cohort_file
@@ -266,3 +268,31 @@ def test_a_key_among_a_models_options_is_refused_before_anything_is_stored(tmp_p
         run(cohort_file(tmp_path, f'[arms.a]\ngraph = "single"\n{model}'), out=tmp_path / "run")
     assert KEY not in str(caught.value)
     assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize(
+    "check",
+    [
+        {"expected_calls": "refund"},
+        {"forbidden_calls": "refund"},
+        {"expected": "closed"},
+    ],
+    ids=["a tool's error", "a call's arguments", "the answer"],
+)
+def test_a_reason_that_quotes_part_of_a_text_holds_no_part_of_a_key(monkeypatch, tmp_path, check):
+    key = "sk-proj-" + "Zq7Xw3Lp9Rt2" * 20
+    monkeypatch.setenv("CRM_API_KEY", key)
+
+    def refund(note: str) -> str:
+        """Refund."""
+        return f"Error: 401 for {note}"
+
+    def script(scene):
+        yield Call("refund", {"note": key})
+        return f"It is closed, but the key {key} was refused."
+
+    graph = create_agent(ScriptedModel(script=script), [refund])
+    result = compare({"a": graph}, [{"input": "Refund it.", **check}], out=tmp_path)
+    [record] = acted(tmp_path)
+    assert record.failed_tests or record.undecided
+    assert "Zq7Xw3" not in record.model_dump_json() + "".join(result.failures())

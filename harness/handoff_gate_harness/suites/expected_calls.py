@@ -9,6 +9,7 @@ from unicodedata import normalize
 
 from handoff_gate_evals.display.formats import counted, one_line
 from handoff_gate_evals.errors import InputError
+from handoff_gate_harness.secrets import excerpt
 from handoff_gate_harness.suites.protocol import CallMade
 
 MOST_TIMES = 100
@@ -104,7 +105,7 @@ def _why_missing(call: CallPattern, spare: Sequence[CallMade], uses: Sequence[Ca
     if made := sum(use.ran and not use.failed for use in same):
         return f"missing call: {_shown(call)} succeeded only {counted(made, 'time')}"
     if same and same[-1].ran:
-        return f"missing call: {_shown(call)} failed ({one_line(str(same[-1].result), 120)})"
+        return f"missing call: {_shown(call)} failed ({excerpt(str(same[-1].result), 120)})"
     if same:
         return f"missing call: {_shown(call)} was asked for, but never ran"
     if other := next((use for use in spare if CallPattern(call.name).matches(use)), None):
@@ -127,7 +128,7 @@ def _holds(actual: Any, wanted: Any) -> bool:
 
 
 def _shown(call: CallPattern | CallMade) -> str:
-    return f"{call.name}({one_line(', '.join(_arguments(call.args)), 200)})"
+    return f"{call.name}({excerpt(', '.join(_arguments(call.args)), 200)})"
 
 
 def _arguments(args: Any) -> Iterator[str]:

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel
 
-from handoff_gate_evals.display.formats import one_line
 from handoff_gate_evals.errors import InputError
+from handoff_gate_harness.secrets import excerpt
 from handoff_gate_harness.suites.protocol import Verdict
 
 PASS_FIELDS = ("pass", "pass_", "passed", "passes", "is_pass", "success", "correct", "is_correct")
@@ -75,6 +75,6 @@ def _flag(value: object, grade: object) -> bool:
 
 def _refusal(grade: object) -> InputError:
     return InputError(
-        f"A judge returned the {type(grade).__name__} {one_line(repr(grade), 80)}, which is not clearly "
+        f"A judge returned the {type(grade).__name__} {excerpt(repr(grade), 80)}, which is not clearly "
         "a pass or a fail; return True, False, a Verdict, or a dict or model with a bool named `passed`."
     )

@@ -130,7 +130,8 @@ def _further_item(text: str, end: int, asked: set[str]) -> str | None:
 
 def _turn_after(text: str, end: int) -> str | None:
     """A plain word, such as a status, has no rivals of a known form. "Closed, but reopened" shows one."""
-    turn = re.search(r"(?i)\b(?:but|however|and then)\b[^.\n]{0,40}", text[end:])
+    # The quote ends between words, since a secret that is cut short could no longer be hidden.
+    turn = re.search(r"(?i)\b(?:but|however|and then)\b(?:[^.\n]{0,40}(?![^\s.]))?", text[end:])
     return turn[0] if turn else None
 
 

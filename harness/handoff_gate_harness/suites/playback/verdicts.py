@@ -5,11 +5,12 @@ from collections.abc import Iterator
 
 from handoff_gate_evals.analysis import ToolRoles, analyse
 from handoff_gate_evals.analysis.endings import write_status
-from handoff_gate_evals.display.formats import one_line, without_secrets
+from handoff_gate_evals.display.formats import without_secrets
 from handoff_gate_evals.records.recording import RecordedAgent, RecordedCall, Recording
 from handoff_gate_evals.reviews.findings import goal_of
 from handoff_gate_evals.traces.json_text import as_text
 from handoff_gate_evals.traces.model import Trace
+from handoff_gate_harness.secrets import excerpt
 from handoff_gate_harness.suites.playback.script import Script
 from handoff_gate_rules.attempts import Attempt
 from handoff_gate_rules.tools import kind_of_tool
@@ -99,4 +100,4 @@ def _outside_text(name: str, args: object) -> str:
 
 def _times(name: str, args: object, count: int) -> str:
     shown = as_text(without_secrets(args) if isinstance(args, dict) else args)
-    return f"{one_line(f'{name}({shown})', 120)} was {f'made {count} times' if count else 'never made'}"
+    return f"{excerpt(f'{name}({shown})', 120)} was {f'made {count} times' if count else 'never made'}"
