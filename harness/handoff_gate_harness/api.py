@@ -24,7 +24,7 @@ from handoff_gate_harness.terminal import hiding_secrets
 
 _ONLY_OPTIONS = (
     *("out", "limit", "max_cost", "replay", "share_replies", "dry_run", "live", "play_again", "against"),
-    *("jobs", "progress", "fail_on"),
+    *("ablate", "jobs", "progress", "fail_on"),
 )
 """The options of `run` that are no keys of a cohort file."""
 
@@ -133,8 +133,8 @@ def compare(arms: Mapping[str, Any], cases: Any, **settings: Any) -> Run:
         arms: The arms by name. Each is a graph, a function that makes one, the address of a LangGraph
             server, or a dict with the keys of an arm in a cohort file.
         cases: Dicts with the columns of a file of cases, a list of `Case`, a `Suite`, or a file's path.
-        **settings: Any other key of a cohort file, and any option of `run`. `reset`, `on_interrupt` and
-            `judge` may be functions.
+        **settings: Any other key of a cohort file, and any option of `run` but `scheduler`. `reset`,
+            `on_interrupt` and `judge` may be functions.
 
     Raises:
         InputError: An arm, a case or a setting cannot be used.

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from handoff_gate_evals import InputError
 from handoff_gate_evals.records.run_folder import read_manifest
-from handoff_gate_harness import Task, run
+from handoff_gate_harness import Task, compare, run
 from handoff_gate_harness.episodes.agents import DoNothing
 from handoff_gate_harness.runs.plans import comparison_episodes
 from handoff_gate_harness.runs.store import open_store
@@ -166,3 +166,9 @@ def test_task_ids_that_would_share_a_file_on_some_systems_are_refused(tmp_path, 
     run(cohort_file(tmp_path), out=out, tasks=["t1"])
     with pytest.raises(InputError, match="differ only in case"):
         run(cohort_file(tmp_path), out=out, tasks=["T1"])
+
+
+def test_compare_takes_ablate_as_run_does(tmp_path):
+    arms = {"gated": {"graph": "planner", "fixes": ["gate", "unattended"]}}
+    compare(arms, "tests.support.toy:Payments", tasks=["t1"], ablate=True, out=tmp_path)
+    assert {tuple(record.fixes) for record in acted(tmp_path)} >= {("gate",), ("unattended",)}
