@@ -57,14 +57,12 @@ def _start_of(trace: Path) -> str | None:
 
 
 def _scores(folder: Path, pairs: pd.DataFrame, receipts: Receipts) -> Iterator[Score]:
-    known = pairs.dropna(subset="fair")
-    reasons = known[["tool_access_reason", "unattended_reason"]].to_numpy()
-    fairness = {
-        (arm, task, repeat): (bool(fair), "; ".join(each for each in why if isinstance(each, str)))
-        for (arm, task, repeat, fair), why in zip(
-            known[["arm", "task", "repeat", "fair"]].to_numpy(), reasons, strict=True
-        )
-    }
+    fairness = {}
+    for pair in pairs.dropna(subset="fair").itertuples():
+        reasons = [
+            each for each in (pair.tool_access_reason, pair.unattended_reason) if isinstance(each, str)
+        ]
+        fairness[pair.arm, pair.task, pair.repeat] = bool(pair.fair), "; ".join(reasons)
     for record in iter_records(folder):
         fair, why = fairness.get((record.arm, record.task, record.repeat), (None, None))
         began = _start_of(trace_path(folder, record.arm, record.task, record.repeat))

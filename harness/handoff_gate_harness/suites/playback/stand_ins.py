@@ -8,6 +8,7 @@ from copy import deepcopy
 from typing import Any
 
 from langchain_core.messages import AIMessage, ToolMessage
+from langchain_core.messages.tool import invalid_tool_call, tool_call
 from langchain_core.outputs import ChatGeneration, ChatResult
 from langchain_core.runnables import ensure_config
 from langchain_core.tools import BaseTool, ToolException
@@ -75,19 +76,10 @@ def _message(reply: RecordedReply) -> AIMessage:
     message = AIMessage(reply.text)
     for call in reply.calls:
         if isinstance(call.args, dict):
-            message.tool_calls.append(
-                {"name": call.name, "args": deepcopy(call.args), "id": call.id, "type": "tool_call"}
-            )
+            message.tool_calls.append(tool_call(name=call.name, args=deepcopy(call.args), id=call.id))
         else:
-            message.invalid_tool_calls.append(
-                {
-                    "name": call.name,
-                    "args": as_text(call.args),
-                    "id": call.id,
-                    "error": None,
-                    "type": "invalid_tool_call",
-                }
-            )
+            invalid = invalid_tool_call(name=call.name, args=as_text(call.args), id=call.id)
+            message.invalid_tool_calls.append(invalid)
     if reply.input_tokens is not None:
         prompt, output = reply.input_tokens, reply.output_tokens or 0
         message.usage_metadata = {
