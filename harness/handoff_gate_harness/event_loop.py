@@ -6,6 +6,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
 from functools import partial
+from inspect import isawaitable
 from queue import SimpleQueue
 from threading import Semaphore, Thread
 from time import process_time
@@ -90,6 +91,15 @@ def finish(work: Coroutine[Any, Any, T]) -> T:
         started.result().get_loop().call_soon_threadsafe(started.result().cancel)
         done.exception()  # waits for the work to clean up
         raise
+
+
+async def call_in_thread(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Calls a user's function, plain or async.
+
+    A plain one gets a thread, where it holds up no other episode and can be given up on.
+    """
+    result = await asyncio.to_thread(function, *args, **kwargs)
+    return await result if isawaitable(result) else result
 
 
 def running_loop() -> asyncio.AbstractEventLoop | None:

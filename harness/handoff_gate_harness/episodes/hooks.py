@@ -15,6 +15,7 @@ from typing import Any
 
 from handoff_gate_cohorts.cohort import Cohort
 from handoff_gate_evals.errors import InputError
+from handoff_gate_harness.event_loop import call_in_thread
 from handoff_gate_harness.user_code.fingerprints import fingerprint
 from handoff_gate_harness.user_code.loading import blamed_on, load_object
 
@@ -81,6 +82,4 @@ def _case_for(function: Callable[..., Any], case: object, others: int) -> dict[s
 
 
 async def _call(function: Callable[..., Any], case: object, *others: object) -> Any:
-    # A plain function gets a thread, as a plain tool or judge does.
-    result = await asyncio.to_thread(function, *others, **_case_for(function, case, len(others)))
-    return await result if inspect.isawaitable(result) else result
+    return await call_in_thread(function, *others, **_case_for(function, case, len(others)))

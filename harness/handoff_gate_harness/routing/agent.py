@@ -13,7 +13,6 @@ from langchain_core.exceptions import ModelError
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
 from langchain_core.runnables import Runnable, RunnableLambda
-from langchain_core.runnables.config import run_in_executor
 
 from handoff_gate_cohorts.settings import SCRIPTED, ModelSpec
 from handoff_gate_evals.display.formats import clip, plain
@@ -24,6 +23,7 @@ from handoff_gate_graphs.routing import ANSWER_FORMAT, choose, read_answer
 from handoff_gate_graphs.single import Graph
 from handoff_gate_harness.episodes.agents import Agent, Kit
 from handoff_gate_harness.errors import InfrastructureError
+from handoff_gate_harness.event_loop import call_in_thread
 from handoff_gate_harness.routing.routers import Router
 from handoff_gate_harness.secrets import Secrets
 from handoff_gate_harness.user_code.loading import load_object
@@ -77,8 +77,7 @@ class RouterAgent(Agent):
         if isinstance(self.own, Runnable):
             request = HumanMessage(f"{observation.model_dump_json(exclude_none=True)}\n\n{ANSWER_FORMAT}")
             return await self.own.ainvoke({"observation": observation, "messages": [request]})
-        answer = await run_in_executor(None, self.own, observation, **({"model": model} if model else {}))
-        return await answer if inspect.isawaitable(answer) else answer
+        return await call_in_thread(self.own, observation, **({"model": model} if model else {}))
 
 
 def router_agents(router: Router, models: Sequence[ModelSpec]) -> list[RouterAgent]:

@@ -1,18 +1,17 @@
 """The short way to write a suite: a list of instructions, each with a judge."""
 
-import asyncio
 import json
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, replace
-from inspect import isawaitable
 from typing import Any
 
 from langchain_core.tools import BaseTool
 
 from handoff_gate_evals.errors import InputError
 from handoff_gate_evals.records.episode import AGENT_ERROR
+from handoff_gate_harness.event_loop import call_in_thread
 from handoff_gate_harness.suites.expected_calls import read_calls, unmet_calls
 from handoff_gate_harness.suites.grades import verdict_from
 from handoff_gate_harness.suites.protocol import (
@@ -184,7 +183,5 @@ class _CaseEnvironment(FixedTurns):
     async def _judge_answer(self, answer: str, needed: Mapping[str, Any]) -> Verdict:
         if self._case.judge is None:
             return Verdict(True)
-        # A plain judge gets a thread, where it holds up no other episode and can be given up on.
         asked = {name: needed[name] for name in self._judge_needs}
-        grade = await asyncio.to_thread(self._case.judge, answer, **asked)
-        return verdict_from(await grade if isawaitable(grade) else grade)
+        return verdict_from(await call_in_thread(self._case.judge, answer, **asked))
