@@ -25,6 +25,11 @@ def without_half_emoji(text: str) -> str:
     return _ESCAPE.sub(lambda found: "\ufffd" if found[1] else found[0], text)
 
 
+def encodable(text: str) -> str:
+    """Half of an emoji, as a model or a cut string can leave, is not valid UTF-8. It becomes `?`."""
+    return text if text.isascii() else text.encode(errors="replace").decode()
+
+
 def decoded(value: Any) -> Any:
     """The object or list that a JSON text holds. Any other value is returned as it is."""
     if isinstance(value, str) and value and value[0] in "{[":

@@ -14,6 +14,7 @@ from langgraph.channels import LastValue
 from langgraph.types import Interrupt
 
 from handoff_gate_evals.errors import InputError
+from handoff_gate_evals.traces.json_text import encodable
 from handoff_gate_graphs.single import Graph
 from handoff_gate_harness.clock import TimeIsUp
 from handoff_gate_harness.episodes.agents import Agent, DoNothing, Kit
@@ -27,7 +28,7 @@ from handoff_gate_harness.episodes.sync_apps import invoke_in_thread, is_sync_on
 from handoff_gate_harness.errors import EpisodeStopped, InfrastructureError
 from handoff_gate_harness.models.blame import crash
 from handoff_gate_harness.models.meter import budget_spent
-from handoff_gate_harness.recording.recording import Recorder, encodable
+from handoff_gate_harness.recording.recording import Recorder
 from handoff_gate_harness.secrets import Secrets
 
 STEPS_PER_MODEL_CALL = 20

@@ -12,12 +12,12 @@ from tenacity import AsyncRetrying, retry_if_exception, stop_after_attempt
 from handoff_gate_cohorts.settings import Retry
 from handoff_gate_evals.errors import InputError
 from handoff_gate_evals.records.episode import EpisodeRecord
+from handoff_gate_evals.traces.json_text import encodable
 from handoff_gate_harness.clock import TimeIsUp
 from handoff_gate_harness.errors import InfrastructureError
 from handoff_gate_harness.models.blame import is_outage
 from handoff_gate_harness.models.faults import wait_after
 from handoff_gate_harness.models.meter import Meter
-from handoff_gate_harness.recording.recording import encodable
 from handoff_gate_harness.secrets import Secrets, first_cause
 from handoff_gate_harness.suites.grades import verdict_from
 from handoff_gate_harness.suites.protocol import CannotTell, Environment, Verdict

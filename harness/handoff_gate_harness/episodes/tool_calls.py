@@ -14,9 +14,9 @@ from handoff_gate_evals.analysis import ToolRoles, analyse
 from handoff_gate_evals.analysis.endings import reports_failure, write_status
 from handoff_gate_evals.analysis.parts import ToolCall
 from handoff_gate_evals.analysis.spawns import is_spawn_tool
+from handoff_gate_evals.traces.json_text import encodable
 from handoff_gate_evals.traces.model import Trace
 from handoff_gate_harness.episodes.offered_tools import HELPERS
-from handoff_gate_harness.recording.recording import encodable
 from handoff_gate_harness.recording.resumed_spans import REJECTED, has_paused
 from handoff_gate_harness.suites.protocol import CallMade
 from handoff_gate_rules.tools import kind_of_tool

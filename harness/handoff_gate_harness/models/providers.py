@@ -15,6 +15,7 @@ from pydantic import ValidationError
 from handoff_gate_cohorts.settings import ModelSpec
 from handoff_gate_evals.errors import InputError
 from handoff_gate_evals.secrets import is_secret
+from handoff_gate_evals.traces.json_text import encodable
 from handoff_gate_harness import compat
 from handoff_gate_harness.models.calls import ModelCall
 from handoff_gate_harness.models.faults import provider_status
@@ -115,7 +116,7 @@ def _encodable(value: Any) -> Any:
         return {_encodable(key): _encodable(item) for key, item in value.items()}
     if isinstance(value, list):
         return [_encodable(item) for item in value]
-    return value.encode(errors="replace").decode() if isinstance(value, str) else value
+    return encodable(value) if isinstance(value, str) else value
 
 
 def legal_messages(model: BaseChatModel, messages: list[BaseMessage], options: Any) -> list[BaseMessage]:

@@ -10,6 +10,7 @@ from typing import Any, Self
 from langfuse import LangfuseOtelSpanAttributes
 from opentelemetry.sdk.trace import ReadableSpan
 
+from handoff_gate_evals.traces.json_text import encodable
 from handoff_gate_evals.traces.langfuse.spans import observation_from_span
 from handoff_gate_evals.traces.model import Observation, Trace
 from handoff_gate_harness.recording.client import collector
@@ -50,11 +51,6 @@ class Recorder:
         spans = list(self._spans[int(self.trace.id, 16)])
         self.trace.observations = [self.root, *(_observation(s) for s in spans if _was_sent(s))]
         return join_resumed_spans(self.trace, self._resumed_at, self._rejected)
-
-
-def encodable(text: str) -> str:
-    """Half of an emoji, as a model or a cut string can leave, is not valid UTF-8."""
-    return text if text.isascii() else text.encode(errors="replace").decode()
 
 
 def _was_sent(span: ReadableSpan) -> bool:

@@ -12,6 +12,7 @@ from unicodedata import normalize
 
 from handoff_gate_evals.errors import InputError
 from handoff_gate_evals.files.tables import REMARKS, read_table
+from handoff_gate_evals.traces.json_text import encodable
 from handoff_gate_harness.suites.expected_calls import CallPattern, read_calls
 
 MAX_BYTES = 64 * 2**20
@@ -87,12 +88,10 @@ def read_row(where: str, given: Mapping[str, Any]) -> CaseRow:
     for heading in (name for name in cells if name not in columns.values() and cells[name] is not None):
         if one := _ONE_FIELD.fullmatch(heading):
             # A heading that was restyled as a whole, such as "Config.User Id", stands for the usual key.
-            key = (
-                one[2]
-                if one[1].islower() or re.search("[a-z][A-Z]", one[2])
-                else re.sub(r"\s+", "_", one[2].lower())
-            )
-            fields[one[1].lower()][key] = given[heading] if _is_number(given[heading]) else cells[heading]
+            table, key = one.groups()
+            if not (table.islower() or re.search("[a-z][A-Z]", key)):
+                key = re.sub(r"\s+", "_", key.lower())
+            fields[table.lower()][key] = given[heading] if _is_number(given[heading]) else cells[heading]
         elif meant := _misspelling_of(heading):
             raise InputError(f"{where}: there is no column '{heading}'; rename it to {meant}.")
         else:
@@ -129,11 +128,9 @@ def require_no_lost_check(row: CaseRow) -> None:
 def _check_meant_by(heading: str, *, has_expected: bool) -> str | None:
     if calls := _OTHER_WORDS_FOR_CALLS.fullmatch(_plain(heading)):
         return "expected_calls" if calls["expected"] else "forbidden_calls"
-    return (
-        "expected"
-        if not has_expected and get_close_matches(_plain(heading), ["expected"], cutoff=0.82)
-        else None
-    )
+    if not has_expected and get_close_matches(_plain(heading), ["expected"], cutoff=0.82):
+        return "expected"
+    return None
 
 
 def plain_cell(value: Any) -> Any:
@@ -143,7 +140,7 @@ def plain_cell(value: Any) -> Any:
     if isinstance(value, float):
         value = f"{value:.15g}"
     text = re.sub(r"\r+\n?", "\n", str(value).lower() if isinstance(value, bool) else str(value))
-    return normalize("NFC", text.encode(errors="replace").decode()).strip() or None
+    return normalize("NFC", encodable(text)).strip() or None
 
 
 def _is_number(value: Any) -> bool:
@@ -169,9 +166,7 @@ def _misspelling_of(heading: str) -> str | None:
     names = {_plain(column): column for column in MORE_COLUMNS}
     near = get_close_matches(_plain(heading), names, n=1, cutoff=0.82)
     is_another_word = near == ["config"] and len(_plain(heading)) > len("configs")  # As `config_id` is.
-    if is_another_word:
-        return None
-    return names[near[0]] if near else None
+    return names[near[0]] if near and not is_another_word else None
 
 
 def _turns_in(cell: Any, where: str) -> Any:
