@@ -101,7 +101,7 @@ class Agent(ABC):
 
     @property
     def is_users_code(self) -> bool:
-        return False
+        return not self.arm.is_built_in or bool(self.arm.middleware)
 
     @property
     def is_served(self) -> bool:
@@ -140,6 +140,10 @@ class Episode:
         """The arm, task and repeat, which name its files."""
         return self.arm, self.task.id, self.repeat
 
+    @property
+    def is_floor(self) -> bool:
+        return isinstance(self.agent, DoNothing)
+
 
 class DoNothing(Agent):
     """The floor: what the judge gives for silence."""
@@ -165,10 +169,6 @@ class ArmAgent(Agent):
     @property
     def arm(self) -> Arm:
         return self.settings
-
-    @property
-    def is_users_code(self) -> bool:
-        return not self.arm.is_built_in or bool(self.arm.middleware)
 
     @property
     def is_served(self) -> bool:

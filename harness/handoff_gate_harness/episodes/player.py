@@ -21,7 +21,7 @@ from handoff_gate_evals.records.episode import INFRASTRUCTURE_ERROR, EpisodeReco
 from handoff_gate_evals.traces.model import Trace
 from handoff_gate_evals.traces.stored import dump_trace
 from handoff_gate_graphs.scripted import ScriptedModel
-from handoff_gate_harness.episodes.agents import Agent, DoNothing, Episode, Kit
+from handoff_gate_harness.episodes.agents import Agent, Episode, Kit
 from handoff_gate_harness.episodes.apps import Ports
 from handoff_gate_harness.episodes.clean_world import idle_verdicts, require_clean
 from handoff_gate_harness.episodes.conversation import Conversation
@@ -156,7 +156,7 @@ class Player:
         with recorder:
             try:
                 # The floor calls no tool and no user, so it starts no server and pays no model.
-                acts = not isinstance(agent, DoNothing)
+                acts = not episode.is_floor
                 async with (
                     self._restored_world(episode, record),
                     self.suite.open(task) as environment,
@@ -214,7 +214,7 @@ class Player:
     @asynccontextmanager
     async def _restored_world(self, episode: Episode, record: EpisodeRecord) -> AsyncIterator[None]:
         """Runs the cohort's reset. The floor then notes how the judge finds the world; an arm checks it."""
-        task, is_floor = episode.task, isinstance(episode.agent, DoNothing)
+        task, is_floor = episode.task, episode.is_floor
         async with AsyncExitStack() as resources:
             await self.hooks.reset(self.suite.case_of(task), resources)
             if self.suite.judge_sees_shared_world(task) and (

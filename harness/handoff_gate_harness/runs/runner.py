@@ -19,7 +19,7 @@ from handoff_gate_evals.records.episode import FLOOR_ARM, EpisodeRecord
 from handoff_gate_evals.records.run_folder import iter_records, replies_path, trace_path
 from handoff_gate_evals.traces.model import Trace
 from handoff_gate_evals.traces.stored import read_trace
-from handoff_gate_harness.episodes.agents import DoNothing, Episode
+from handoff_gate_harness.episodes.agents import Episode
 from handoff_gate_harness.episodes.clean_world import advice_on_reset
 from handoff_gate_harness.episodes.player import Played, Player
 from handoff_gate_harness.episodes.tool_calls import direct_tool_uses, first_write
@@ -148,8 +148,10 @@ class Runner:
         """How many episodes may be under way now."""
         if self._one_at_a_time:
             return 1
-        if self._remote or self._options.jobs:
-            return self._remote.slots if self._remote else self._options.jobs or 1
+        if self._remote:
+            return self._remote.slots
+        if self._options.jobs:
+            return self._options.jobs
         if self._player.is_scripted and not self.throttles.tariffs:
             return min(os.cpu_count() or 1, MOST_SCRIPTS_AT_ONCE, self._machine_room)
         return min(self.throttles.episodes_to_keep_busy(), self._machine_room)
@@ -194,7 +196,7 @@ class Runner:
             ):
                 self.held_back.append(f"{episode.arm} on {episode.task.id} ({tool})")
                 return
-            if not isinstance(episode.agent, DoNothing) or self.cohort.judge:
+            if not episode.is_floor or self.cohort.judge:
                 replies = Replies(self._sources.known(episode, self._manifest.arms), self.secrets)
             budget, last_check = partial(self.budget.send, account), partial(self._unless_stopped, mark)
             steps = episode_steps(replies, self.throttles, budget=budget, last_check=last_check)
@@ -210,7 +212,7 @@ class Runner:
             if played is None and account.paid.tokens and not judges_only:
                 with suppress(RunStopped):  # The next start answers from these, and does not pay again.
                     self._keep_replies(episode, replies.dump(interrupted=True))
-            is_typical = bool(played) and not (judges_only or isinstance(episode.agent, DoNothing))
+            is_typical = bool(played) and not (judges_only or episode.is_floor)
             self.budget.close(account, is_typical=is_typical)
 
     async def _unless_stopped(self, mark: WriteMark, call: ModelCall, send: Send) -> ChatResult:
@@ -228,7 +230,7 @@ class Runner:
     async def _play(
         self, episode: Episode, replies: Replies, steps: Sequence[Step], mark: WriteMark | None
     ) -> Played:
-        if self.suite.judge_sees_shared_world(episode.task) and not isinstance(episode.agent, DoNothing):
+        if self.suite.judge_sees_shared_world(episode.task) and not episode.is_floor:
             floor = self._store.record(FLOOR_ARM, episode.task.id, 0)
             episode = replace(episode, idle_verdicts=floor.idle_verdicts if floor else None)
         if self._remote is None:
@@ -260,7 +262,7 @@ class Runner:
 
     def _keep(self, episode: Episode, played: Played, replies: Replies | None, mark: WriteMark) -> None:
         # Neither the floor nor a fault that recurs says that a server has gone down.
-        counts_toward_outage = not isinstance(episode.agent, DoNothing) and self.record(episode) is None
+        counts_toward_outage = not episode.is_floor and self.record(episode) is None
         if replies:
             self._keep_replies(episode, replies.dump())
             self.replies += len(replies.kept)

@@ -10,7 +10,7 @@ from pathlib import Path
 from handoff_gate_cohorts.cohort import Cohort
 from handoff_gate_evals.display.formats import counted, listed
 from handoff_gate_evals.records.run_folder import record_path
-from handoff_gate_harness.episodes.agents import DoNothing, Episode
+from handoff_gate_harness.episodes.agents import Episode
 from handoff_gate_harness.episodes.tool_calls import may_write
 from handoff_gate_harness.suites.cases import CaseSuite
 from handoff_gate_harness.suites.protocol import CallMade, Suite
@@ -22,7 +22,7 @@ _ID = re.compile(r"[\w.:+-]*\d[\w.:+-]*|\b[A-Z]{5,8}\b|\b[a-f]{6,}\b")
 
 def has_shared_world(cohort: Cohort, suite: Suite, episode: Episode) -> bool:
     """A suite's `open` makes its own tools afresh, but not an MCP server's, a case's or a user's graph's."""
-    if cohort.reset or cohort.isolated or isinstance(episode.agent, DoNothing):
+    if cohort.reset or cohort.isolated or episode.is_floor:
         return False
     if isinstance(suite, CaseSuite):
         return bool(cohort.mcp or episode.agent.is_users_code or suite.cases[episode.task.id].tools)
