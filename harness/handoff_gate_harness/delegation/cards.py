@@ -126,7 +126,7 @@ class CardMaker:
 
     @cached_property
     def _records(self) -> list[EpisodeRecord]:
-        return list(read_records(self.source))
+        return read_records(self.source)
 
 
 def card_path(flavour: str, peer: str) -> Path:

@@ -89,14 +89,14 @@ class Design:
         )
 
 
-def design(cohort: Cohort, arms: Sequence[str] | None) -> Design:
+def design(cohort: Cohort, arms: Sequence[str]) -> Design:
     """Works out what a delegation study is to play. `arms` keeps only the named conditions and arms."""
     assert cohort.delegation is not None
     spec, conditions = cohort.delegation, list(cohort.delegation.chosen_conditions)
     known = [*conditions, *cohort.arms]
     if clash := [name for name in cohort.arms if spec.reserves(name)]:
         raise InputError(f"The arm name {clash[0]!r} belongs to the delegation study; rename that arm.")
-    for name in filter(None, [*(arms or ()), cohort.baseline]):
+    for name in filter(None, [*arms, cohort.baseline]):
         if name not in known and (name != FLOOR_ARM or name == cohort.baseline):
             raise InputError(f"{cohort.name} has no arm {name!r}; choose from {', '.join(known)}.")
     if arms:

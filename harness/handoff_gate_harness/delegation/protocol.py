@@ -24,7 +24,7 @@ Cards = Mapping[str | None, Mapping[str, str]]
 """By flavour, then by peer."""
 
 
-def plan(cohort: Cohort, arms: Sequence[str] | None = None, limit: int | None = None) -> Plan:
+def plan(cohort: Cohort, arms: Sequence[str], limit: int | None) -> Plan:
     """The plan for a cohort with a `[delegation]` table. Its conditions are the arms.
 
     `limit` cuts Stage 2 short. Stage 1 is played whole, since the cards rest on it.

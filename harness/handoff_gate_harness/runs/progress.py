@@ -53,8 +53,8 @@ class Progress:
     def note(self, message: str) -> None:
         self._console.print(plain(message), soft_wrap=True)
 
-    def begin(self, total: int | None, forecast: Forecast, spent: Callable[[], Amount]) -> None:
-        self._total, self._forecast, self._spent = total or 0, forecast, spent
+    def begin(self, total: int, forecast: Forecast, spent: Callable[[], Amount]) -> None:
+        self._total, self._forecast, self._spent = total, forecast, spent
         self._bar.update(self._task, description="Episodes", total=total)
 
     def advance(self, played: EpisodeRecord | None = None, paid: float = 0) -> None:
