@@ -75,12 +75,10 @@ class Secrets:
             found = value if value in keep else self._pattern.sub(mask, value)
         elif isinstance(value, dict):
             # A tool can also list keys as the names of a table. No field's name looks like one.
-            found = {
-                self.scrub(name, keep, mask) if _looks_generated(str(name)) else name: self.scrub(
-                    item, keep, mask
-                )
-                for name, item in value.items()
-            }
+            found = {}
+            for name, item in value.items():
+                safe_name = self.scrub(name, keep, mask) if _looks_generated(str(name)) else name
+                found[safe_name] = self.scrub(item, keep, mask)
         elif isinstance(value, list | tuple):
             found = [self.scrub(item, keep, mask) for item in value]
         return found  # type: ignore[no-any-return]

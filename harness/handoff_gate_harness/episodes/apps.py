@@ -121,10 +121,8 @@ class Ports:
         if isinstance(graph, ServedGraph):
             self._fields, self._outputs = graph.input_fields, graph.output_fields
         elif self._builder:
-            self._fields, self._outputs = (
-                _fields(self._builder.input_schema),
-                _fields(self._builder.output_schema),
-            )
+            self._fields = _fields(self._builder.input_schema)
+            self._outputs = _fields(self._builder.output_schema)
         self._known = {key: task[key] for key in task if key in (self._fields or ()) and key != "messages"}
 
     def config(self, of_task: Mapping[str, Any]) -> Any:

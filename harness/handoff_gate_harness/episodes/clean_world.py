@@ -30,10 +30,8 @@ async def idle_verdicts(
         if "model" in environment.judge_needs():
             return [None, None]
         for answer in ("", f"Done. {expected or ''}".strip()):
-            record, meter = (
-                EpisodeRecord(task=task.id, arm="", answer=answer),
-                _NoCalls(cohort.budget, "judge"),
-            )
+            record = EpisodeRecord(task=task.id, arm="", answer=answer)
+            meter = _NoCalls(cohort.budget, "judge")
             state = {"messages": [HumanMessage(getattr(environment, "instruction", "")), AIMessage(answer)]}
             on_request: dict[str, Callable[[], object]] = {"tool_calls": list, "state": state.copy}
             # A judge that is set up wrongly will say so when it judges the episode itself.

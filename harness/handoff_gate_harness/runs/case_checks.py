@@ -58,10 +58,11 @@ def _unknown_names(
                         f"Case {case.id}: {call.name} has no argument '{unknown[0]}'; "
                         f"it takes {listed(sorted(takes), 10) if takes else 'none'}."
                     )
-            elif near := get_close_matches(call.name.casefold(), parameters, n=1, cutoff=0.8):
-                if sees_all and call.name not in mentioned:
+            elif call.name not in mentioned:
+                near = get_close_matches(call.name.casefold(), parameters, n=1, cutoff=0.8)
+                if near and sees_all:
                     raise InputError(f"Case {case.id}: no arm has the tool '{call.name}'; write {near[0]}.")
-                if call.name not in mentioned:
+                if near:
                     yield f"Cases list the tool {call.name}, but the code that can be read has {near[0]}."
-            elif sees_all and call.name not in mentioned:
-                yield f"Cases list the tool {call.name}, which no arm's code mentions."
+                elif sees_all:
+                    yield f"Cases list the tool {call.name}, which no arm's code mentions."

@@ -43,6 +43,8 @@ _AMOUNT_IN_WORDS = re.compile(
     r"(?i)\b(?:half|quarter|dozen|twice|an? (?:hour|day|week|fortnight|month|year))"
 )
 _NOTHING = re.compile(r"(?i)\b(?:no|none|nothing|out of|empty|free)\b|n't (?:\w+ )?any\b")
+_HEDGES = re.compile(r"(?i)\b(?:not sure|maybe|perhaps|probably|i think|might)\b")
+_ASKS_WHICH = re.compile(r"(?i)\b(?:which|number|id)\b")
 _GIVES_UP = re.compile(r"(?i)\b(?:i|we) (?:could|can|do|did)(?:n?'t| ?not) (?:find|know|access)|\ban error\b")
 
 
@@ -121,9 +123,7 @@ def _compare_yes_or_no(said: str, wanted: str) -> Reading:
         return Reading(None, "the answer says neither a plain yes nor a plain no")
     if meanings != {_YES_OR_NO[wanted.casefold()]}:
         return Reading(False, f"the answer is the opposite of {wanted!r}")
-    if re.search(r"(?i)\b(?:not sure|maybe|perhaps|probably|i think|might)\b", said) or _GIVES_UP.search(
-        said
-    ):
+    if _HEDGES.search(said) or _GIVES_UP.search(said):
         return _unsure(wanted, "the answer hedges")
     return _RIGHT
 
@@ -155,12 +155,10 @@ def _compare_value(
             return _unsure(wanted, "the answer may state it in words or in parts")
         return _missing(wanted)
     last = mentions[-1]
-    doubts = (doubt_about(said, each.start, each.end) for each in mentions)
-    if doubt := next(filter(None, doubts), None):
-        return _unsure(wanted, doubt)
-    if all(_names_a_thing(said, each) for each in mentions) and not re.search(
-        r"(?i)\b(?:which|number|id)\b", question
-    ):
+    for each in mentions:
+        if doubt := doubt_about(said, each.start, each.end):
+            return _unsure(wanted, doubt)
+    if all(_names_a_thing(said, each) for each in mentions) and not _ASKS_WHICH.search(question):
         return _unsure(wanted, "the answer has it only as the number of something")
     if not is_an_aside(said, last.start):
         others = [value for value in others if not is_an_aside(said, value.start)]
@@ -205,10 +203,9 @@ def _compare_phrase(said: str, wanted: str, question: str) -> Reading:
             return _unsure(wanted, doubt or several) if doubt or several else _RIGHT
     if not mentions:
         return _compare_other_wording(said, wanted, question)
-    if doubt := next(
-        filter(None, (doubt_about(said, *each.span()) for each in mentions[:_MOST_MENTIONS])), None
-    ):
-        return _unsure(wanted, doubt)
+    for each in mentions[:_MOST_MENTIONS]:
+        if doubt := doubt_about(said, *each.span()):
+            return _unsure(wanted, doubt)
     if rival := rival_phrase(wanted, question, said, mentions[0]):
         return _unsure(wanted, f"the answer also says {rival!r}")
     return _RIGHT
