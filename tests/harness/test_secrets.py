@@ -17,6 +17,7 @@ from handoff_gate_graphs.scripted import Call, ScriptedModel
 from handoff_gate_harness import compare, run
 from handoff_gate_harness.secrets import Secrets, without_keys
 from tests.support.command import COMMAND
+from tests.support.openai_server import OpenAIServer, Reply
 from tests.support.toy import acted, cohort_file
 
 KEY = "a-value-that-must-stay-private"
@@ -296,3 +297,18 @@ def test_a_reason_that_quotes_part_of_a_text_holds_no_part_of_a_key(monkeypatch,
     [record] = acted(tmp_path)
     assert record.failed_tests or record.undecided
     assert "Zq7Xw3" not in record.model_dump_json() + "".join(result.failures())
+
+
+def test_nor_does_the_reply_of_a_model_judge_that_gives_no_verdict(monkeypatch, tmp_path):
+    key = "sk-proj-" + "Zq7Xw3Lp9Rt2" * 20
+    monkeypatch.setenv("CRM_API_KEY", key)
+    with OpenAIServer(lambda _: Reply(f"It names the key {key}")) as server:
+        for name, value in server.env.items():
+            monkeypatch.setenv(name, value)
+        judge, arms = {"rubric": "It is polite."}, {"a": {"graph": "single"}}
+        compare(
+            arms, [{"input": "Hi."}], model="openai:gpt-4.1", judge=judge, retry={"attempts": 1}, out=tmp_path
+        )
+    [record] = acted(tmp_path)
+    assert "gave no verdict" in record.judge_error
+    assert "Zq7Xw3" not in record.model_dump_json()

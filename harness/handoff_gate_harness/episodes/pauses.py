@@ -13,6 +13,7 @@ from langgraph.types import Command, Interrupt, StateSnapshot
 from handoff_gate_evals.errors import InputError
 from handoff_gate_evals.records.episode import WAITING_FOR_HUMAN
 from handoff_gate_harness.errors import EpisodeStopped
+from handoff_gate_harness.secrets import excerpt
 
 Answer = Callable[[Interrupt], Awaitable[Any]]
 TURN_IS_OVER = object()
@@ -47,7 +48,8 @@ async def input_to_go_on(thread: Any, config: Any, state: Any, answer: Answer) -
         raise _left_waiting()
     if (approves := _as_decision(said)) is None:
         raise InputError(
-            f"on_interrupt returned {said!r:.60} for a pause before {paused.next[0]}; return True or False."
+            f"on_interrupt returned {excerpt(repr(said), 60)} for a pause before {paused.next[0]}; "
+            "return True or False."
         )
     if approves:
         return None

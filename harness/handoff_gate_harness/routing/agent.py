@@ -15,7 +15,7 @@ from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
 from langchain_core.runnables import Runnable, RunnableLambda
 
 from handoff_gate_cohorts.settings import SCRIPTED, ModelSpec
-from handoff_gate_evals.display.formats import clip, plain
+from handoff_gate_evals.display.formats import plain
 from handoff_gate_evals.errors import InputError
 from handoff_gate_evals.routing.observation import RoutingObservation
 from handoff_gate_evals.routing.rounds import Reply
@@ -25,7 +25,7 @@ from handoff_gate_harness.episodes.agents import Agent, Kit
 from handoff_gate_harness.errors import InfrastructureError
 from handoff_gate_harness.event_loop import call_in_thread
 from handoff_gate_harness.routing.routers import Router
-from handoff_gate_harness.secrets import Secrets
+from handoff_gate_harness.secrets import Secrets, excerpt
 from handoff_gate_harness.user_code.loading import load_object
 
 MOST_ACTION_CHARS = 200
@@ -134,8 +134,9 @@ def _as_reply(answer: Any) -> Reply:
     else:
         action, confidence = getattr(answer, "action", answer), getattr(answer, "confidence", None)
     valid = isinstance(confidence, Real) and not isinstance(confidence, bool) and 0 <= float(confidence) <= 1
+    text = plain(action.value if isinstance(action, Enum) else action)
     return Reply(
-        action=clip(plain(action.value if isinstance(action, Enum) else action), MOST_ACTION_CHARS),
+        action=text if len(text) <= MOST_ACTION_CHARS else excerpt(text, MOST_ACTION_CHARS),
         confidence=float(confidence) if valid and confidence is not None else None,
         invalid_confidence=confidence is not None and not valid,
     )

@@ -9,6 +9,7 @@ from typing import Any
 from langchain_core.language_models import BaseChatModel
 
 from handoff_gate_harness.errors import InfrastructureError
+from handoff_gate_harness.secrets import scrub_any
 from handoff_gate_harness.suites.protocol import CallMade, CannotTell, Verdict
 
 _AGREES = (
@@ -71,7 +72,8 @@ async def meets_rubric(
     *reasoning, last = reply.text.strip().splitlines() or [""]
     said = re.fullmatch(r"(?i)(?:(.*)\bverdict)?\W*(pass|fail)\W*", last)
     if not said:
-        raise InfrastructureError(f"The model judge gave no verdict; its reply ends {last[-80:]!r}.")
+        ending = scrub_any(last)[-80:]
+        raise InfrastructureError(f"The model judge gave no verdict; its reply ends {ending!r}.")
     passed, reason = said[2].lower() == "pass", "\n".join([*reasoning, said[1] or ""]).strip("* \n")
     return Verdict(
         passed, failed_tests=[reason] if reason and not passed else [], details={"reasoning": reason}

@@ -13,6 +13,7 @@ from uv import find_uv_bin
 from handoff_gate_cohorts.starter import WORLD_SOURCE
 from handoff_gate_harness.cache import Progress, built_once, cache_dir
 from handoff_gate_harness.errors import InfrastructureError
+from handoff_gate_harness.secrets import excerpt
 
 VERSION = "0.1.3.post1"
 CONSTRAINTS = Path(__file__).with_name("constraints.txt")
@@ -92,7 +93,7 @@ def digest(files: Iterable[Path]) -> str:
 
 
 def last_line(output: str) -> str:
-    return output.strip().rpartition("\n")[2].strip()[:300] or "it gave no reason"
+    return excerpt(output.strip().rpartition("\n")[2], 300) or "it gave no reason"
 
 
 def _home() -> Path:

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 from handoff_gate_evals.analysis import ToolRoles, analyse
 from handoff_gate_evals.analysis.endings import write_status
+from handoff_gate_evals.analysis.messages import main_text
 from handoff_gate_evals.display.formats import without_secrets
 from handoff_gate_evals.records.recording import RecordedAgent, RecordedCall, Recording
-from handoff_gate_evals.reviews.findings import goal_of
 from handoff_gate_evals.traces.json_text import as_text
 from handoff_gate_evals.traces.model import Trace
 from handoff_gate_harness.secrets import excerpt
@@ -72,7 +72,7 @@ def faults_in_live_run(recording: Recording, trace: Trace) -> Iterator[str]:
             yield _times(first.name, first.args, count + 1)
     for spawn in analysis.spawns:
         if spawn.is_duplicate and not (spawn.writes and all(c.fate == "stopped" for c in spawn.writes)):
-            yield f'a duplicate worker ran for "{goal_of(spawn, 80) or spawn.worker}"'
+            yield f'a duplicate worker ran for "{excerpt(main_text(spawn.goal), 80) or spawn.worker}"'
     if not analysis.generations:
         yield "no model was called"
 
