@@ -5,6 +5,7 @@ import heapq
 import itertools
 import random
 import threading
+import time
 from collections import Counter
 from contextlib import asynccontextmanager
 from types import SimpleNamespace
@@ -51,20 +52,38 @@ def test_a_server_that_takes_few_at_once_loses_no_episode_and_waiting_is_free(pl
     assert 0 < server.statuses.count(429) < 80
 
 
-def test_episodes_that_wait_for_a_slot_end_in_turn_and_a_run_that_stops_leaves_them(play, monkeypatch):
+class Counted(Payments):
+    set_up = 0
+
+    @asynccontextmanager
+    async def open(self, task):
+        Counted.set_up += 1
+        yield Bank(self, task)
+
+
+def test_episodes_are_set_up_ahead_and_a_run_that_stops_leaves_them_unpaid(play, monkeypatch):
     monkeypatch.setattr(throttle, "FIRST_LIMIT", 1)
     monkeypatch.setattr(throttle, "GROWTH", 1)
-    now = SimpleNamespace(monotonic=lambda: len(server.statuses))  # Each answer takes one second of the run.
-    monkeypatch.setattr(runner, "time", now)
-    with LookupServer(turns=2, seconds=0.05) as server:
-        result = play(server, f"{SIMPLE}[budget]\nrun_seconds = 8\n", 20)
-        assert "run_seconds = 8" in result.unfinished
-        played = acted(result.folder)
-        assert 3 <= len(played) <= 5
-        assert [record.success for record in played] == [True] * len(played)
-        assert len(server.statuses) == 3 * len(played)
-        assert play(server, f"{SIMPLE}[budget]\nrun_seconds = 1000\n", 20, jobs=20).unfinished is None
-    assert len(server.statuses) == 3 * 20
+    monkeypatch.setattr(Counted, "set_up", 0)
+    # Each request takes one second of the run.
+    monkeypatch.setattr(runner, "time", SimpleNamespace(monotonic=lambda: len(server.requests)))
+
+    def respond(_):
+        while Counted.set_up < 2 * 10:  # The first answer waits for every task's floor and episode.
+            time.sleep(0.01)
+        return Reply("No.")
+
+    def play_for(seconds):
+        return play(
+            server, f"{SIMPLE}[budget]\nrun_seconds = {seconds}\n", 10, f"{__name__}:Counted", "count"
+        )
+
+    with OpenAIServer(respond) as server:
+        result = play_for(3)
+        assert "run_seconds = 3" in result.unfinished
+        assert (len(acted(result.folder)), len(server.requests)) == (3, 3)
+        assert play_for(1000).unfinished is None
+    assert (len(acted(result.folder)), len(server.requests)) == (10, 10)
 
 
 class Watched(Payments):

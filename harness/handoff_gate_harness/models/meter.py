@@ -5,7 +5,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from math import inf
 from threading import Lock
-from time import monotonic
 from typing import Literal
 
 from handoff_gate_cohorts.settings import Budget
@@ -56,7 +55,7 @@ class Meter:
 
     def __init__(self, budget: Budget, role: Role = "agent") -> None:
         self.budget, self.role = budget, role
-        self.clock, self.began = Clock(), monotonic()
+        self.clock = Clock()
         self.used = Tally()
         """What the calls would have cost had none been reused. The episode's budgets count this."""
         self.paid = Tally()

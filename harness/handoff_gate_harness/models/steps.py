@@ -16,15 +16,15 @@ FREE_RETRIES = 10
 
 
 def episode_steps(
-    replies: Replies, throttles: Throttles, *, budget: Step | None = None, last_check: Step | None = None
+    replies: Replies, throttles: Throttles, *, turn: Step | None = None, budget: Step | None = None
 ) -> list[Step]:
     """What each model call of an episode passes, outermost first. Only the runner has the optional steps."""
     steps = [
         replies.answer,  # gives a stored reply, where there is one
+        turn,  # holds back an episode that was set up before the run had room for it
         budget,  # holds the call back until the run can pay for it
         retry,  # sends it again after a transient fault
         throttles.send,  # waits until the server has room
-        last_check,  # leaves an episode unplayed if the run has stopped during that wait
     ]
     return [step for step in steps if step]
 

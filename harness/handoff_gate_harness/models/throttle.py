@@ -6,16 +6,11 @@ rises by one each round. A server objects in two ways:
 - It refuses a call with a 429. The limit drops to the number of calls that it is still working on.
 - It queues calls, as a local server does, so that answer after answer takes twice as long as under a light
   load. The limit drops to a load that would have kept the wait short.
-
-A free slot goes to the oldest episode that waits. So episodes end one after another, and one that has been
-set up ahead of its turn costs nothing until then.
 """
 
 import asyncio
 from collections import deque
 from concurrent.futures import Future
-from heapq import heappop, heappush
-from itertools import count
 from statistics import fmean
 from threading import RLock
 
@@ -54,16 +49,19 @@ class Throttles:
         return await self._throttles.setdefault(call.tariff, Throttle(self._first_limit)).send(call, send)
 
     def episodes_to_keep_busy(self) -> int:
-        """A few more than the tightest server takes, since some episodes are always running a tool.
-
-        Until a server objects, further episodes are set up whenever all its slots are taken.
-        """
+        """A few more than the tightest server takes, since some episodes are always running a tool."""
         throttles = list(self._throttles.values())
         if found := [throttle.limit for throttle in throttles if throttle.has_backed_off]:
             return int(1.25 * min(found)) + 1
-        if any(throttle.is_full for throttle in throttles):
-            return HIGHEST_LIMIT
         return int(max((throttle.limit for throttle in throttles), default=FIRST_LIMIT))
+
+    def episodes_to_set_up(self) -> int:
+        """How many episodes may soon be wanted. A server that takes a full load will be tried with more."""
+        throttles = list(self._throttles.values())
+        may_grow = any(each.is_full for each in throttles) and not any(
+            each.has_backed_off for each in throttles
+        )
+        return HIGHEST_LIMIT if may_grow else 0
 
 
 class Throttle:
@@ -77,9 +75,7 @@ class Throttle:
         self._under_way = self._answers = 0
         self._busiest = 0
         """The most calls under way since the limit last fell. A burst of answers leaves few for a moment."""
-        self._waiting: list[tuple[float, int, Future[None]]] = []
-        """A heap of the calls that wait, by when their episodes began."""
-        self._arrivals = count()
+        self._waiting: deque[Future[None]] = deque()
         self._light_paces: deque[float] = deque(maxlen=8)
         """The latest calls that met a light load, in seconds for each unit of `_size`."""
         self._bearable_loads: list[float] = []
@@ -94,7 +90,7 @@ class Throttle:
         """Sends the call once there is a slot. Delays that others cause are not the episode's time."""
         clock = call.meter.clock
         with clock.paused():
-            await self._take_slot(call.meter.began, at_once=not call.can_wait)
+            await self._take_slot(first_in_line=call.was_crowded_out, at_once=not call.can_wait)
         load, seconds_before, answers_before = self._under_way, clock.seconds, self._answers
         try:
             result = await send()
@@ -109,13 +105,13 @@ class Throttle:
         finally:
             self._release_slot()
 
-    async def _take_slot(self, began: float, *, at_once: bool) -> None:
+    async def _take_slot(self, *, first_in_line: bool, at_once: bool) -> None:
         with self._lock:
             if at_once or not (self.is_full or self._waiting):
                 self._under_way += 1
                 return
             slot: Future[None] = Future()
-            heappush(self._waiting, (began, next(self._arrivals), slot))
+            self._waiting.insert(0 if first_in_line else len(self._waiting), slot)
         try:
             await asyncio.wrap_future(slot)
         except asyncio.CancelledError:
@@ -128,8 +124,7 @@ class Throttle:
         with self._lock:
             self._under_way -= 1
             while self._waiting and not self.is_full:
-                *_, slot = heappop(self._waiting)
-                if slot.set_running_or_notify_cancel():
+                if (slot := self._waiting.popleft()).set_running_or_notify_cancel():
                     self._under_way += 1
                     slot.set_result(None)
 

@@ -4,6 +4,7 @@ import asyncio
 import os
 import time
 from collections.abc import Awaitable, Callable, Hashable, Iterable, Iterator, Sequence
+from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -44,6 +45,12 @@ from handoff_gate_harness.suites.protocol import Task
 MAX_FAULTS_IN_A_ROW = 5
 MOST_SCRIPTS_AT_ONCE = 4
 """A script never waits for a server, so more would only compete for the processor."""
+
+Turn = Future[bool]
+"""Says, once the run has room for an episode, whether that may call its models.
+
+Setting an episode up takes time, so that is done ahead, while earlier ones wait for their answers.
+"""
 
 
 @dataclass(frozen=True)
@@ -91,21 +98,29 @@ class Runner:
         """Raises when no more may start. Those under way are paid for, so they end and are stored first."""
         schedule = Schedule(self._unfinished(episodes), self._group_of)
         playing: dict[asyncio.Task[None], Episode] = {}
+        turns: dict[asyncio.Task[None], Turn] = {}
         try:
             while True:
                 while episode := self._next(schedule, len(playing)):
-                    playing[asyncio.create_task(self._settle(episode, self.budget.open()))] = episode
+                    turn = Turn()
+                    task = asyncio.create_task(self._settle(episode, self.budget.open(), turn))
+                    playing[task], turns[task] = episode, turn
+                while turns and (self._stop or len(playing) - len(turns) < self._room()):
+                    turns.pop(next(iter(turns))).set_result(self._may_go_on())
                 if not playing:
                     break
                 # The time-out lets a limit that has risen take effect.
                 ended, _ = await asyncio.wait(playing, timeout=POLL_SECONDS, return_when="FIRST_COMPLETED")
                 for task in ended:
                     schedule.finish(playing.pop(task))
+                    turns.pop(task, None)
                     self._note_ending(task)
         finally:
             for task in playing:
                 task.cancel()
             await asyncio.gather(*playing, return_exceptions=True)
+            for turn in turns.values():  # A thread of the user's graph may still be waiting.
+                turn.set_result(False)
         if self._stop:
             raise self._stop
 
@@ -144,8 +159,8 @@ class Runner:
             return episode.task.id
         return (episode.task.id, episode.repeat) if self._options.share_replies else None
 
-    def _room(self) -> int:
-        """How many episodes may be under way now."""
+    def _room(self, *, to_set_up: bool = False) -> int:
+        """How many episodes may call models now, or with `to_set_up` how many may be open."""
         if self._one_at_a_time:
             return 1
         if self._remote:
@@ -154,19 +169,21 @@ class Runner:
             return self._options.jobs
         if self._player.is_scripted and not self.throttles.tariffs:
             return min(os.cpu_count() or 1, MOST_SCRIPTS_AT_ONCE, self._machine_room)
-        return min(self.throttles.episodes_to_keep_busy(), self._machine_room)
+        ahead = self.throttles.episodes_to_set_up() if to_set_up else 0
+        return min(max(self.throttles.episodes_to_keep_busy(), ahead), self._machine_room)
 
     def _next(self, schedule: Schedule, under_way: int) -> Episode | None:
         """The episode to start now, if any may."""
-        if self._stop or under_way >= self._room() or not self.budget.covers_another_episode():
+        if self._stop or under_way >= self._room(to_set_up=True) or not self.budget.covers_another_episode():
             return None
         try:
-            if episode := schedule.take():
-                self._check_limits()
+            episode = schedule.take()
         except (RunStopped, InputError) as stop:
             self._stop = stop
             return None
-        if episode and under_way and self._shares_users_code and not self._has_said_parallel:
+        if episode is None or not self._may_go_on():
+            return None
+        if under_way and self._shares_users_code and not self._has_said_parallel:
             self._has_said_parallel = True
             self.progress.note(
                 "note: Different tasks run in parallel; the episodes of one task never overlap. "
@@ -174,13 +191,20 @@ class Runner:
             )
         return episode
 
+    def _may_go_on(self) -> bool:
+        try:
+            self._check_limits()
+        except RunStopped as stop:
+            self._stop = self._stop or stop
+        return not self._stop
+
     def _note_ending(self, task: asyncio.Task[None]) -> None:
         try:
             task.result()
         except (RunStopped, InputError, InfrastructureError) as stop:
             self._stop = self._stop or stop
 
-    async def _settle(self, episode: Episode, account: Account) -> None:
+    async def _settle(self, episode: Episode, account: Account, turn: Turn) -> None:
         """Plays the episode and stores it. One that lacks only its verdict is just judged again."""
         played, replies, judges_only = None, Replies([], self.secrets), False
         try:
@@ -198,8 +222,8 @@ class Runner:
                 return
             if not episode.is_floor or self.cohort.judge:
                 replies = Replies(self._sources.known(episode, self._manifest.arms), self.secrets)
-            budget, last_check = partial(self.budget.send, account), partial(self._unless_stopped, mark)
-            steps = episode_steps(replies, self.throttles, budget=budget, last_check=last_check)
+            in_turn, budget = partial(self._send_in_turn, turn, mark), partial(self.budget.send, account)
+            steps = episode_steps(replies, self.throttles, turn=in_turn, budget=budget)
             if record and trace and judges_only:
                 played = await self._player.judge_again(episode, record, trace, steps)
             else:
@@ -215,16 +239,13 @@ class Runner:
             is_typical = bool(played) and not (judges_only or episode.is_floor)
             self.budget.close(account, is_typical=is_typical)
 
-    async def _unless_stopped(self, mark: WriteMark, call: ModelCall, send: Send) -> ChatResult:
-        """An episode that has paid for nothing and written nothing is left for the next start."""
-        if (
-            call.meter.role == "agent"
-            and (call.meter.calls, call.meter.retries) == (1, 0)
-            and not mark.tool()
-        ):
-            self._check_limits()
-            if self._stop:
-                raise RunStopped(str(self._stop))
+    async def _send_in_turn(self, turn: Turn, mark: WriteMark, call: ModelCall, send: Send) -> ChatResult:
+        """If the run stops before its turn, an episode that has written nothing is left for the resume."""
+        if call.can_wait and not turn.done():
+            with call.meter.clock.paused():
+                await asyncio.shield(asyncio.wrap_future(turn))
+        if turn.done() and not turn.result() and not mark.tool():
+            raise RunStopped("The run stopped before this episode's turn.")
         return await send()
 
     async def _play(
