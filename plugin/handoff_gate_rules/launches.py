@@ -234,7 +234,9 @@ class _Weighing:
             return None
         if call.is_payload and has_news:
             return None
-        if result.is_pending or (can_rerun and (has_news or (is_stale and not result.is_watched))):
+        if (result.is_pending and is_earlier) or (
+            can_rerun and (has_news or (is_stale and not result.is_watched))
+        ):
             return Hold("possible_duplicate", [result], can_release=can_rerun)
         return Return(result, can_rerun, is_stale)
 

@@ -42,13 +42,13 @@ _ENDINGS_BY_TEXT: Mapping[Ending, str] = {
     ),
 }
 _ENDING_IN_WORDS = re.compile("|".join(f"(?P<{name}>{start})" for name, start in _ENDINGS_BY_TEXT.items()))
+# Only a first sentence about one thing counts. "3 orders are still pending" is a finished report.
 _GOES_ON = re.compile(
-    r"\bstill (running|pending|processing|in progress|queued)\b"
-    r"|(\bnot|n['\u2019]t) (yet (finished|done|completed?|ready)|(finished|done|completed?|ready) yet)\b",
+    r"([^.!?\n]{0,100}(\bis|['\u2019]s) )?still (running|pending|processing|in progress|queued)\b"
+    r"|([^.!?\n]{0,100}(\bis|\bhas|['\u2019]s) ?)?n[o'\u2019]t "
+    r"(yet (finished|done|completed?|ready)|(finished|done|completed?|ready) yet)\b",
     re.IGNORECASE,
 )
-_OPENING = 200
-"""A worker says within so many characters that its job goes on. A long report may say so of other things."""
 # A tool that passes on a service's answer has more ways to say no. They are no proof that nothing was
 # written, since "Failed to send the receipt" may follow a payment.
 _REFUSAL = re.compile(
@@ -63,6 +63,8 @@ _FENCE = re.compile(r"```(?:json)?\s*(\{.*\})\s*```", re.DOTALL | re.IGNORECASE)
 _PRINTED_OBJECT = re.compile(r"\{'\w+': |(?P<name>\w+\()?\w+=")
 _PRINTED_PART = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|\[\]|\{\}|[\w.]+|[][(){}:=]""")
 _TELLING = frozenset({"status", "error", "isError", "is_error", "success", "ok"})
+_DEER_FLOWS_OPENING = "Task Succeeded. Result: "
+"""deer-flow says so of every worker that answers."""
 _NO_VALUE = ("", "none", "null", "false", "0", "[]", "{}")
 
 
@@ -73,8 +75,10 @@ def is_failure(ending: Ending) -> bool:
 def ending_of(text: str, *, is_error: bool = False) -> Ending:
     """How an answer ended. An empty one has failed. `is_error` says that it is marked as an error."""
     text = text.strip()
-    ending = _ending(text, _fields(text), is_error) if text else "failed"
-    return "pending" if ending == "succeeded" and _GOES_ON.search(text, 0, _OPENING) else ending
+    fields = _fields(text)
+    ending = _ending(text, fields, is_error) if text else "failed"
+    says_it_goes_on = not fields and _GOES_ON.match(text.removeprefix(_DEER_FLOWS_OPENING))
+    return "pending" if ending == "succeeded" and says_it_goes_on else ending
 
 
 def _ending(text: str, fields: Mapping[str, Any], is_error: bool) -> Ending:
@@ -123,7 +127,7 @@ def mentions_a_timeout(failure: str) -> bool:
 
 
 def _fields(text: str) -> Mapping[str, Any]:
-    text = text.removeprefix("Task Succeeded. Result: ")  # deer-flow says so of every worker that answers.
+    text = text.removeprefix(_DEER_FLOWS_OPENING)
     if text.count("```") == 2 and (text.startswith("```") or text.endswith("```")):
         fenced = _FENCE.search(text)
         text = fenced[1] if fenced else text

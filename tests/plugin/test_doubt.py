@@ -205,25 +205,36 @@ def test_jobs_that_run_side_by_side_each_keep_their_own_idempotency_key(build, s
     assert (len(keys["rent"]), len(keys["news"]), len(keys["rent"] | keys["news"])) == (1, 1, 2)
 
 
-@pytest.mark.parametrize(
-    ("tries", "replies", "expected"),
-    [
-        ([["ann", "bob", "ann"]], [], "aba"),
-        ([["ann", "bob"], ["ann", "bob"]], ["Sent.", "Error: closed"], "abb"),
-        ([["ann", "bob"], ["bob", "ann"]], ["Error: closed", "Error: closed"], "abba"),
-        ([["ann"], ["account 17", "bob"]], ["Error: connection reset"], "aab"),
-        ([["ann"], ["ann", "bob"]], ["Error: timed out"], "ab"),
-    ],
-    ids=["one try", "the rest", "another order", "spelt anew", "the first is stopped"],
-)
-def test_with_no_parts_different_writes_of_a_job_have_different_keys(run, tries, replies, expected):
+def paying_with_a_bare_key(payees, replies=(), **options):
+    """An app whose one worker pays each of the payees, and the keys that it has sent."""
     keys, replies = [], iter(replies)
 
-    def send(to: str):
+    def send(to: str, ref: int):
         keys.append(idempotency_key())
         return next(replies, "Sent.")
 
-    scripts = tuple([*(call("pay", to=to) for to in each), FAILED] for each in tries)
-    office = Office({"Pay the team": scripts}, tools=[both_ways(send, "pay")])
-    run(agent(says(*[task("Pay the team")] * len(tries)), [office.task], HandoffGate("task")))
-    assert "".join("ab"[list(dict.fromkeys(keys)).index(key)] for key in keys) == expected
+    steps = [call("pay", to=to, ref=ref) for to, ref in payees]
+    office = Office({"Pay the team": steps}, tools=[both_ways(send, "pay")])
+    return agent(says(task("Pay the team")), [office.task], HandoffGate("task", **options)), keys
+
+
+def test_a_second_write_is_not_sent_under_the_key_of_the_first(run):
+    app, keys = paying_with_a_bare_key([("ann", 1), ("bob", 1)])
+    with pytest.raises(GateError, match=r"idempotency_key\(payee\)"):
+        run(app)
+    assert len(keys) == 1
+
+
+@pytest.mark.parametrize(
+    ("payees", "replies", "options"),
+    [
+        ([("ann", 1), ("ann", 1)], [], {}),
+        ([("ann", 1), ("account 17", 2)], ["Error: connection reset"], {}),
+        ([("ann", 1), ("ann", 2)], [], {"writes": {"pay": ["to"]}}),
+    ],
+    ids=["the same call", "spelt anew after an error", "the same by the arguments that decide"],
+)
+def test_what_may_be_the_same_write_keeps_its_key(run, payees, replies, options):
+    app, keys = paying_with_a_bare_key(payees, replies, **options)
+    run(app)
+    assert keys == [keys[0]] * 2

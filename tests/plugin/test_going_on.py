@@ -419,3 +419,19 @@ def test_a_release_holds_once_although_the_node_is_retried_and_takes_another_way
 
     run_sync(one_node(body, retry_policy=RetryPolicy(initial_interval=0, jitter=False)))
     assert paid == [ANN, BOB, ANN]
+
+
+def test_a_node_that_resumes_gets_its_pending_result_again_and_a_poll_is_still_held(run):
+    sent, seen = [], []
+    refund = HandoffGate("refund").function(lambda goal: sent.append(goal) or {"status": "pending"})
+
+    def body():
+        seen.append(refund(ANN))
+        interrupt("Send the receipt?")
+        with pytest.raises(NotStarted):
+            refund(ANN)
+
+    app = one_node(body)
+    run(app)
+    run(app, Command(resume="yes"))
+    assert (sent, seen) == ([ANN], [{"status": "pending"}] * 2)

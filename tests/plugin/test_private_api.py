@@ -8,11 +8,12 @@ from typing import Annotated, TypedDict
 import pytest
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, StateGraph
-from langgraph.types import Send
+from langgraph.types import Command, Send, interrupt
 
 import handoff_gate
 from handoff_gate import GateError, GateState, HandoffGate
 from handoff_gate._base.compat import (
+    answers_at_hand,
     as_runnable,
     checkpoint_ids,
     checkpointer,
@@ -86,6 +87,22 @@ def test_a_node_has_a_counter_each_for_its_interrupts_subgraphs_and_tasks():
 
     assert seen_by(node, route=lambda _: "node") == [0, 0, 7]
     assert node_counters() == {}
+
+
+@pytest.mark.parametrize("names_the_interrupt", [False, True])
+def test_a_nested_node_knows_what_the_outermost_graph_was_resumed_with(names_the_interrupt):
+    def node(_):
+        return {"seen": answers_at_hand()}
+
+    def ask_first(state):
+        interrupt("Go on?")
+        return inner.invoke(state)
+
+    inner = StateGraph(State).add_node(node).add_edge(START, "node").compile()
+    outer = StateGraph(State).add_node(ask_first).add_edge(START, "ask_first").compile(InMemorySaver())
+    [question] = outer.invoke({}, thread())["__interrupt__"]
+    answer = Command(resume={question.id: "yes"} if names_the_interrupt else "yes")
+    assert "yes" in outer.invoke(answer, thread())["seen"]
 
 
 def test_no_module_imports_anything_private_when_it_is_loaded():

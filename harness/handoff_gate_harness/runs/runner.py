@@ -36,7 +36,13 @@ from handoff_gate_harness.runs.changed_code import ServedSetups
 from handoff_gate_harness.runs.options import RunOptions
 from handoff_gate_harness.runs.progress import Progress
 from handoff_gate_harness.runs.reuse import ReplySources
-from handoff_gate_harness.runs.schedule import Schedule, machine_room, plays_one_at_a_time, shares_users_code
+from handoff_gate_harness.runs.schedule import (
+    Schedule,
+    can_set_up_ahead,
+    machine_room,
+    plays_one_at_a_time,
+    shares_users_code,
+)
 from handoff_gate_harness.runs.side_effects import WriteMark, has_shared_world, met_other_data
 from handoff_gate_harness.runs.spending import POLL_SECONDS, Account, Amount, RunBudget
 from handoff_gate_harness.runs.store import Store
@@ -86,6 +92,7 @@ class Runner:
         self._sources = ReplySources(store.folder, options)
         self._machine_room = machine_room(self.cohort, self.suite)
         self._shares_users_code = shares_users_code(self.cohort)
+        self._sets_up_ahead = can_set_up_ahead(self.cohort, self.suite)
         self._one_at_a_time = plays_one_at_a_time(self.cohort, self.suite, options)
         has_server = any(not arm.is_built_in for arm in self.cohort.arms.values())
         self._served = ServedSetups(iter_records(self.folder) if has_server else ())
@@ -104,7 +111,11 @@ class Runner:
                 while episode := self._next(schedule, len(playing)):
                     turn = Turn()
                     task = asyncio.create_task(self._settle(episode, self.budget.open(), turn))
-                    playing[task], turns[task] = episode, turn
+                    playing[task] = episode
+                    if self._sets_up_ahead:
+                        turns[task] = turn
+                    else:
+                        turn.set_result(True)
                 while turns and (self._stop or len(playing) - len(turns) < self._room()):
                     turns.pop(next(iter(turns))).set_result(self._may_go_on())
                 if not playing:
@@ -119,7 +130,7 @@ class Runner:
             for task in playing:
                 task.cancel()
             await asyncio.gather(*playing, return_exceptions=True)
-            for turn in turns.values():  # A thread of the user's graph may still be waiting.
+            for turn in turns.values():  # A judge's thread may still be waiting.
                 turn.set_result(False)
         if self._stop:
             raise self._stop
@@ -169,7 +180,7 @@ class Runner:
             return self._options.jobs
         if self._player.is_scripted and not self.throttles.tariffs:
             return min(os.cpu_count() or 1, MOST_SCRIPTS_AT_ONCE, self._machine_room)
-        ahead = self.throttles.episodes_to_set_up() if to_set_up else 0
+        ahead = self.throttles.episodes_to_set_up() if to_set_up and self._sets_up_ahead else 0
         return min(max(self.throttles.episodes_to_keep_busy(), ahead), self._machine_room)
 
     def _next(self, schedule: Schedule, under_way: int) -> Episode | None:
@@ -222,7 +233,7 @@ class Runner:
                 return
             if not episode.is_floor or self.cohort.judge:
                 replies = Replies(self._sources.known(episode, self._manifest.arms), self.secrets)
-            in_turn, budget = partial(self._send_in_turn, turn, mark), partial(self.budget.send, account)
+            in_turn, budget = partial(_send_in_turn, turn), partial(self.budget.send, account)
             steps = episode_steps(replies, self.throttles, turn=in_turn, budget=budget)
             if record and trace and judges_only:
                 played = await self._player.judge_again(episode, record, trace, steps)
@@ -238,15 +249,6 @@ class Runner:
                     self._keep_replies(episode, replies.dump(interrupted=True))
             is_typical = bool(played) and not (judges_only or episode.is_floor)
             self.budget.close(account, is_typical=is_typical)
-
-    async def _send_in_turn(self, turn: Turn, mark: WriteMark, call: ModelCall, send: Send) -> ChatResult:
-        """If the run stops before its turn, an episode that has written nothing is left for the resume."""
-        if call.can_wait and not turn.done():
-            with call.meter.clock.paused():
-                await asyncio.shield(asyncio.wrap_future(turn))
-        if turn.done() and not turn.result() and not mark.tool():
-            raise RunStopped("The run stopped before this episode's turn.")
-        return await send()
 
     async def _play(
         self, episode: Episode, replies: Replies, steps: Sequence[Step], mark: WriteMark | None
@@ -330,3 +332,13 @@ class Runner:
 
     def _trace_path(self, episode: Episode) -> Path:
         return trace_path(self.folder, *episode.key)
+
+
+async def _send_in_turn(turn: Turn, call: ModelCall, send: Send) -> ChatResult:
+    """If the run stops before an episode's turn, the episode has paid nothing and is left for the resume."""
+    if call.can_wait and not turn.done():
+        with call.meter.clock.paused():
+            await asyncio.shield(asyncio.wrap_future(turn))
+    if turn.done() and not turn.result():
+        raise RunStopped("The run stopped before this episode's turn.")
+    return await send()

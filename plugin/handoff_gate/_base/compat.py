@@ -89,8 +89,8 @@ def paused_tasks(saved: CheckpointTuple) -> set[str]:
 
 
 def finished_tasks(saved: CheckpointTuple) -> set[str]:
-    """The tasks whose results this checkpoint has, with the caller's if it has given a `Command`."""
-    writes, unfinished = saved.pending_writes or (), ("__interrupt__", "__error__", RESUME_CHANNEL)
+    """The tasks whose result or error has been saved. A caller's `Command` counts as `CALLERS_TASK`."""
+    writes, unfinished = saved.pending_writes or (), ("__interrupt__", RESUME_CHANNEL)
     return {task for task, channel, _ in writes if task == CALLERS_TASK or channel not in unfinished}
 
 

@@ -42,6 +42,8 @@ class Calls:
     """Counts the calls that have ended, and did more than read."""
     results: dict[str, tuple[str, int]] = field(default_factory=dict)
     """For each goal that has a result, the name of its message and `changes` at that time."""
+    unfinished: set[str] = field(default_factory=set)
+    """The goals that have had a pending result. Each further call of one is a poll, and a new message."""
     counts: Counter[str] = field(default_factory=Counter)
 
     def message_of(self, asked: Attempt, log: TurnLog) -> str:
@@ -49,7 +51,12 @@ class Calls:
         is_answer = asked.follow_up and any(
             each.stopped or (each.blocked and each.reason != "duplicate") for each in log.attempts()
         )
-        if self.is_loop or is_answer or self.follows_other_work(asked):
+        if (
+            self.is_loop
+            or is_answer
+            or asked.fingerprint in self.unfinished
+            or self.follows_other_work(asked)
+        ):
             return self.next_name(f"{asked.fingerprint}/{asked.follow_up}")
         return self.results[asked.fingerprint][0] if asked.fingerprint in self.results else self.name
 
@@ -66,6 +73,8 @@ class Calls:
             self.changes += 1
         if ran.succeeded:
             self.results[asked.fingerprint] = message, self.changes
+        if ran.is_pending:
+            self.unfinished.add(asked.fingerprint)
 
 
 @dataclass

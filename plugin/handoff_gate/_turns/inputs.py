@@ -121,7 +121,10 @@ async def _current() -> CheckpointTuple | None:
 
 
 async def _once_saved(checkpoint: str, is_whole: Callable[[CheckpointTuple], bool]) -> CheckpointTuple | None:
-    """LangGraph saves checkpoints and their writes in the background, and in no fixed order."""
+    """Reads a checkpoint until it `is_whole`, and gives it as it is if that takes too long.
+
+    LangGraph saves checkpoints and their writes in the background, and in no fixed order.
+    """
     for wait in islice(waits(), _WAITS_FOR_A_SAVE):
         if (saved := await _saved(checkpoint)) and is_whole(saved):
             return saved
@@ -135,7 +138,7 @@ def _has_callers_command(saved: CheckpointTuple) -> bool:
 
 
 def _has_its_results(passed: CheckpointTuple) -> bool:
-    """Whether a step that the graph has left shows the input that moved it on, and what it made of that."""
+    """Whether an earlier step's saved writes hold the caller's input and the results of its paused tasks."""
     return _has_callers_command(passed) and compat.paused_tasks(passed) <= compat.finished_tasks(passed)
 
 
