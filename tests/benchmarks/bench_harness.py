@@ -29,7 +29,7 @@ MODEL = "gpt-4.1"
 TARGETS = {"wall_vs_inspect": 0.8, "cpu_vs_inspect": 0.5, "limited_vs_jobs_8": 1.3, "bytes_at_10x_turns": 11}
 """The highest ratio that meets each target."""
 KNOWN_MISSES = {"cpu_vs_inspect": 0.7}
-"""What docs/measurements.md states for a target that public interfaces cannot reach."""
+"""Roughly what docs/measurements.md states for a target that public interfaces cannot reach."""
 NOISE = 1.1
 """How far above a known miss a figure may be before it is a regression. Medians differ by nearly that."""
 
@@ -162,7 +162,7 @@ def passes(name, ratio):
         print(f"missed: {name} is {ratio:.2f}, which is {ratio - target:.2f} above its target of {target}")
         if stated := KNOWN_MISSES.get(name):
             limit = stated * NOISE
-            print(f"  The docs state {stated}; above {limit:.2f} is a regression, and fails.")
+            print(f"  The docs state about {stated}; above {limit:.2f} is a regression, and fails.")
     return ratio <= limit
 
 
