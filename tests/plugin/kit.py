@@ -23,6 +23,7 @@ from langgraph.prebuilt import tools_condition
 from pydantic import Field
 
 from handoff_gate import GateState, HandoffGate
+from handoff_gate._base.compat import CALLERS_TASK
 from handoff_gate._turns.invocation import _open_logs
 
 
@@ -148,18 +149,23 @@ class Events(list):
 
 
 class SlowSaver(InMemorySaver):
-    """LangGraph saves in the background, and on a busy database a step's writes land after the next step."""
+    """LangGraph saves in the background, and on a busy database a step's writes land after the next step.
 
-    def put_writes(self, config, *arguments):
-        time.sleep(self._delay(config))
-        super().put_writes(config, *arguments)
+    Those of the caller's `Command` are sent first, and here they land last.
+    """
 
-    async def aput_writes(self, config, *arguments):
-        await asyncio.sleep(self._delay(config))
-        super().put_writes(config, *arguments)
+    def put_writes(self, config, writes, task_id, task_path=""):
+        time.sleep(self._delay(config, task_id))
+        super().put_writes(config, writes, task_id, task_path)
 
-    def _delay(self, config):
-        return 0 if config["configurable"]["checkpoint_ns"] else 0.03
+    async def aput_writes(self, config, writes, task_id, task_path=""):
+        await asyncio.sleep(self._delay(config, task_id))
+        super().put_writes(config, writes, task_id, task_path)
+
+    def _delay(self, config, task_id):
+        if config["configurable"]["checkpoint_ns"]:
+            return 0
+        return 0.1 if task_id == CALLERS_TASK else 0.02
 
 
 def as_after_a_restart(saver):

@@ -96,8 +96,12 @@ def finished_tasks(saved: CheckpointTuple) -> set[str]:
 
 def answers_at_hand() -> list[Any]:
     """What the caller has resumed the outermost graph's step with. The checkpoint may not have it yet."""
-    scratchpad, by_interrupt = setting("__pregel_scratchpad"), setting("__pregel_resume_map") or {}
-    return [scratchpad.get_null_resume(False), *by_interrupt.values()]
+    return [setting("__pregel_scratchpad").get_null_resume(False), *answers_by_interrupt().values()]
+
+
+def answers_by_interrupt() -> Mapping[str, Any]:
+    """The answers of a resume that names its interrupts. LangGraph does not save these as the caller's."""
+    return setting("__pregel_resume_map") or {}
 
 
 def runs_in_thread(tool: BaseTool | None) -> bool:

@@ -5,6 +5,7 @@ The history cannot tell that alone, because graphs also write `HumanMessage`s of
 
 import re
 from collections.abc import Callable, Iterator, Mapping
+from datetime import UTC, datetime, timedelta
 from itertools import islice, takewhile
 
 from langchain_core.messages import BaseMessage
@@ -17,8 +18,9 @@ from handoff_gate._base.mode import either, sleep, waits
 from handoff_gate._base.outputs import parts
 from handoff_gate._turns.invocation import thread_id
 
+_LONGEST_SAVE = timedelta(seconds=2)
 _WAITS_FOR_A_SAVE = 9
-"""That is about two seconds."""
+"""So many waits take about that long."""
 _APPROVAL = re.compile(r"(?i)y|yes|n|no|ok|okay|go|done|continue|retry|approved?|accept(ed)?|reject(ed)?")
 """A critique can hold these answers by chance."""
 
@@ -139,7 +141,16 @@ def _has_callers_command(saved: CheckpointTuple) -> bool:
 
 def _has_its_results(passed: CheckpointTuple) -> bool:
     """Whether an earlier step's saved writes hold the caller's input and the results of its paused tasks."""
-    return _has_callers_command(passed) and compat.paused_tasks(passed) <= compat.finished_tasks(passed)
+    awaited = compat.paused_tasks(passed)
+    if awaited and not compat.answers_by_interrupt():
+        awaited.add(compat.CALLERS_TASK)
+    return _has_callers_command(passed) and awaited <= compat.finished_tasks(passed)
+
+
+def _follows_a_fresh_step(saved: CheckpointTuple) -> bool:
+    """Whether the step before this checkpoint ran so lately that its writes may still be on their way."""
+    age = datetime.now(UTC) - datetime.fromisoformat(saved.checkpoint["ts"])
+    return saved.metadata.get("source") == "loop" and age < _LONGEST_SAVE
 
 
 async def _input_leading_to(saved: CheckpointTuple | None, since: str, said: list[str]) -> str | None:
@@ -148,12 +159,7 @@ async def _input_leading_to(saved: CheckpointTuple | None, since: str, said: lis
             return saved.checkpoint["id"]
         parent = await _parent(saved)
         is_next_step = parent and parent.metadata.get("step", 0) + 1 == saved.metadata.get("step")
-        if (
-            parent
-            and is_next_step
-            and saved.metadata.get("source") == "loop"
-            and not _has_its_results(parent)
-        ):
+        if parent and is_next_step and _follows_a_fresh_step(saved) and not _has_its_results(parent):
             parent = await _once_saved(parent.checkpoint["id"], _has_its_results)
         saved = parent if is_next_step else None
     return "" if saved else None
