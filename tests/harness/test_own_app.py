@@ -265,11 +265,12 @@ def post(project, path, body, statement=CLIENTS["httpx"], top=PRICED):
     return play(project, POSTING.format(path=path, body=body, statement=statement), top=top)
 
 
-@pytest.mark.parametrize("client", CLIENTS)
+# Only the full environment has aiohttp.
+@pytest.mark.parametrize(
+    "client", [pytest.param(each, marks=pytest.mark.full) if each == "aiohttp" else each for each in CLIENTS]
+)
 @pytest.mark.parametrize("names_a_model", [False, True])
 def test_a_path_that_other_services_have_too_counts_only_with_a_model(project, client, names_a_model):
-    if client == "aiohttp":
-        pytest.importorskip(client)
     body = {"model": "m"} if names_a_model else {"to": "Ann", "car": {"model": "T"}}
     record = post(project, "/v1/messages", body, CLIENTS[client])
     assert (record.tokens, record.iterations) == ((None, 2) if names_a_model else (130, 1))
