@@ -5,7 +5,6 @@ import heapq
 import itertools
 import random
 import threading
-import time
 from collections import Counter
 from contextlib import asynccontextmanager
 from types import SimpleNamespace
@@ -13,11 +12,10 @@ from types import SimpleNamespace
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from langchain.agents import create_agent
 
 from handoff_gate_cohorts import load_cohort
-from handoff_gate_harness import Task, compare, run
-from handoff_gate_harness.episodes.agents import ArmAgent, DoNothing, Episode
+from handoff_gate_harness import Task, run
+from handoff_gate_harness.episodes.agents import DoNothing, Episode
 from handoff_gate_harness.event_loop import DaemonThreads
 from handoff_gate_harness.models import throttle
 from handoff_gate_harness.runs import runner, schedule
@@ -53,42 +51,15 @@ def test_a_server_that_takes_few_at_once_loses_no_episode_and_waiting_is_free(pl
     assert 0 < server.statuses.count(429) < 80
 
 
-def test_episodes_are_set_up_ahead_and_a_run_that_stops_leaves_them_unpaid(play, monkeypatch):
-    monkeypatch.setattr(throttle, "FIRST_LIMIT", 1)
-    monkeypatch.setattr(throttle, "GROWTH", 1)
-    built, build = [], ArmAgent.build
-    monkeypatch.setattr(ArmAgent, "build", lambda *given: built.append(1) or build(*given))
+def test_no_episode_starts_once_the_runs_time_is_spent_and_a_resume_plays_the_rest(play, monkeypatch):
     # Each request takes one second of the run.
     monkeypatch.setattr(runner, "time", SimpleNamespace(monotonic=lambda: len(server.requests)))
-
-    def respond(_):
-        while len(built) < 10:  # The first answer waits until every episode has its graph.
-            time.sleep(0.01)
-        return Reply("done")
-
-    with OpenAIServer(respond) as server:
-        result = play(server, f"{SIMPLE}[budget]\nrun_seconds = 3\n", 10)
+    with OpenAIServer(lambda _: Reply("done")) as server:
+        result = play(server, f"{SIMPLE}[budget]\nrun_seconds = 3\n", 10, jobs=1)
         assert "run_seconds = 3" in result.unfinished
         assert (len(acted(result.folder)), len(server.requests)) == (3, 3)
         assert play(server, f"{SIMPLE}[budget]\nrun_seconds = 1000\n", 10).unfinished is None
     assert (len(acted(result.folder)), len(server.requests)) == (10, 10)
-
-
-def test_a_users_graph_does_not_start_before_there_is_room_for_it(tmp_path, monkeypatch):
-    monkeypatch.setattr(throttle, "FIRST_LIMIT", 1)
-    monkeypatch.setattr(throttle, "GROWTH", 1)
-    answers_by_then = []
-
-    def factory(model, tools):
-        answers_by_then.append(len(server.statuses))
-        return create_agent(model, tools)
-
-    with LookupServer(turns=0, seconds=0.2) as server:
-        for name, value in server.env.items():
-            monkeypatch.setenv(name, value)
-        cases = [{"input": f"Task {n}", "expected": "done"} for n in range(3)]
-        compare({"own": factory}, cases, model="openai:gpt-4.1", out=tmp_path)
-    assert answers_by_then == [0, 1, 2]
 
 
 class Watched(Payments):

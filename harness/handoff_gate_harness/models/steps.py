@@ -15,13 +15,10 @@ FREE_RETRIES = 10
 """How often a call that was refused because of our other calls is sent again without using up an attempt."""
 
 
-def episode_steps(
-    replies: Replies, throttles: Throttles, *, turn: Step | None = None, budget: Step | None = None
-) -> list[Step]:
-    """What each model call of an episode passes, outermost first. Only the runner has the optional steps."""
+def episode_steps(replies: Replies, budget: Step | None, throttles: Throttles) -> list[Step]:
+    """What each model call of an episode passes, outermost first. A cluster's worker has no `budget`."""
     steps = [
         replies.answer,  # gives a stored reply, where there is one
-        turn,  # holds back an episode that was set up before the run had room for it
         budget,  # holds the call back until the run can pay for it
         retry,  # sends it again after a transient fault
         throttles.send,  # waits until the server has room

@@ -55,14 +55,6 @@ class Throttles:
             return int(1.25 * min(found)) + 1
         return int(max((throttle.limit for throttle in throttles), default=FIRST_LIMIT))
 
-    def episodes_to_set_up(self) -> int:
-        """How many episodes may soon be wanted. A server that takes a full load will be tried with more."""
-        throttles = list(self._throttles.values())
-        may_grow = any(each.is_full for each in throttles) and not any(
-            each.has_backed_off for each in throttles
-        )
-        return HIGHEST_LIMIT if may_grow else 0
-
 
 class Throttle:
     """One model's limit. All episodes in the process share it, from any thread or event loop."""
@@ -81,10 +73,6 @@ class Throttle:
         self._bearable_loads: list[float] = []
         """One for each answer in the present series of slow ones."""
         self._server_queues = False
-
-    @property
-    def is_full(self) -> bool:
-        return self._under_way >= int(self.limit)
 
     async def send(self, call: ModelCall, send: Send) -> ChatResult:
         """Sends the call once there is a slot. Delays that others cause are not the episode's time."""
@@ -107,7 +95,7 @@ class Throttle:
 
     async def _take_slot(self, *, first_in_line: bool, at_once: bool) -> None:
         with self._lock:
-            if at_once or not (self.is_full or self._waiting):
+            if at_once or (self._under_way < int(self.limit) and not self._waiting):
                 self._under_way += 1
                 return
             slot: Future[None] = Future()
@@ -123,7 +111,7 @@ class Throttle:
     def _release_slot(self) -> None:
         with self._lock:
             self._under_way -= 1
-            while self._waiting and not self.is_full:
+            while self._waiting and self._under_way < int(self.limit):
                 if (slot := self._waiting.popleft()).set_running_or_notify_cancel():
                     self._under_way += 1
                     slot.set_result(None)

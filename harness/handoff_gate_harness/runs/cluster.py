@@ -145,7 +145,7 @@ async def _play_on_worker(
         if episode.ticket:
             await _use_ticket(episode)
         replies = Replies(known.replies, player.secrets)
-        played = await player.play(episode, run_id, episode_steps(replies, worker.throttles))
+        played = await player.play(episode, run_id, episode_steps(replies, None, worker.throttles))
         return played, replies.without_secrets()
 
     worker = _workers[run_id] = _workers.get(run_id) or _WorkerState(assignment)

@@ -4,7 +4,6 @@ import asyncio
 import os
 import time
 from collections.abc import Awaitable, Callable, Hashable, Iterable, Iterator, Sequence
-from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -12,7 +11,6 @@ from pathlib import Path
 from secrets import token_hex
 
 from langchain_core.language_models import BaseChatModel
-from langchain_core.outputs import ChatResult
 
 from handoff_gate_cohorts.settings import ModelSpec
 from handoff_gate_evals.errors import InputError
@@ -26,7 +24,7 @@ from handoff_gate_harness.episodes.player import Played, Player
 from handoff_gate_harness.episodes.tool_calls import direct_tool_uses, first_write
 from handoff_gate_harness.episodes.usage import UNSEEN_CALLS
 from handoff_gate_harness.errors import InfrastructureError, RunStopped
-from handoff_gate_harness.models.calls import ModelCall, Send, Step
+from handoff_gate_harness.models.calls import Step
 from handoff_gate_harness.models.meter import Meter
 from handoff_gate_harness.models.replies import Replies
 from handoff_gate_harness.models.steps import episode_steps
@@ -36,13 +34,7 @@ from handoff_gate_harness.runs.changed_code import ServedSetups
 from handoff_gate_harness.runs.options import RunOptions
 from handoff_gate_harness.runs.progress import Progress
 from handoff_gate_harness.runs.reuse import ReplySources
-from handoff_gate_harness.runs.schedule import (
-    Schedule,
-    can_set_up_ahead,
-    machine_room,
-    plays_one_at_a_time,
-    shares_users_code,
-)
+from handoff_gate_harness.runs.schedule import Schedule, machine_room, plays_one_at_a_time, shares_users_code
 from handoff_gate_harness.runs.side_effects import WriteMark, has_shared_world, met_other_data
 from handoff_gate_harness.runs.spending import POLL_SECONDS, Account, Amount, RunBudget
 from handoff_gate_harness.runs.store import Store
@@ -51,12 +43,6 @@ from handoff_gate_harness.suites.protocol import Task
 MAX_FAULTS_IN_A_ROW = 5
 MOST_SCRIPTS_AT_ONCE = 4
 """A script never waits for a server, so more would only compete for the processor."""
-
-Turn = Future[bool]
-"""Says, once the run has room for an episode, whether that may call its models.
-
-Setting an episode up takes time, so that is done ahead, while earlier ones wait for their answers.
-"""
 
 
 @dataclass(frozen=True)
@@ -92,7 +78,6 @@ class Runner:
         self._sources = ReplySources(store.folder, options)
         self._machine_room = machine_room(self.cohort, self.suite)
         self._shares_users_code = shares_users_code(self.cohort)
-        self._sets_up_ahead = can_set_up_ahead(self.cohort, self.suite)
         self._one_at_a_time = plays_one_at_a_time(self.cohort, self.suite, options)
         has_server = any(not arm.is_built_in for arm in self.cohort.arms.values())
         self._served = ServedSetups(iter_records(self.folder) if has_server else ())
@@ -105,33 +90,21 @@ class Runner:
         """Raises when no more may start. Those under way are paid for, so they end and are stored first."""
         schedule = Schedule(self._unfinished(episodes), self._group_of)
         playing: dict[asyncio.Task[None], Episode] = {}
-        turns: dict[asyncio.Task[None], Turn] = {}
         try:
             while True:
                 while episode := self._next(schedule, len(playing)):
-                    turn = Turn()
-                    task = asyncio.create_task(self._settle(episode, self.budget.open(), turn))
-                    playing[task] = episode
-                    if self._sets_up_ahead:
-                        turns[task] = turn
-                    else:
-                        turn.set_result(True)
-                while turns and (self._stop or len(playing) - len(turns) < self._room()):
-                    turns.pop(next(iter(turns))).set_result(self._may_go_on())
+                    playing[asyncio.create_task(self._settle(episode, self.budget.open()))] = episode
                 if not playing:
                     break
                 # The time-out lets a limit that has risen take effect.
                 ended, _ = await asyncio.wait(playing, timeout=POLL_SECONDS, return_when="FIRST_COMPLETED")
                 for task in ended:
                     schedule.finish(playing.pop(task))
-                    turns.pop(task, None)
                     self._note_ending(task)
         finally:
             for task in playing:
                 task.cancel()
             await asyncio.gather(*playing, return_exceptions=True)
-            for turn in turns.values():  # A judge's thread may still be waiting.
-                turn.set_result(False)
         if self._stop:
             raise self._stop
 
@@ -170,8 +143,8 @@ class Runner:
             return episode.task.id
         return (episode.task.id, episode.repeat) if self._options.share_replies else None
 
-    def _room(self, *, to_set_up: bool = False) -> int:
-        """How many episodes may call models now, or with `to_set_up` how many may be open."""
+    def _room(self) -> int:
+        """How many episodes may be under way now."""
         if self._one_at_a_time:
             return 1
         if self._remote:
@@ -180,21 +153,19 @@ class Runner:
             return self._options.jobs
         if self._player.is_scripted and not self.throttles.tariffs:
             return min(os.cpu_count() or 1, MOST_SCRIPTS_AT_ONCE, self._machine_room)
-        ahead = self.throttles.episodes_to_set_up() if to_set_up and self._sets_up_ahead else 0
-        return min(max(self.throttles.episodes_to_keep_busy(), ahead), self._machine_room)
+        return min(self.throttles.episodes_to_keep_busy(), self._machine_room)
 
     def _next(self, schedule: Schedule, under_way: int) -> Episode | None:
         """The episode to start now, if any may."""
-        if self._stop or under_way >= self._room(to_set_up=True) or not self.budget.covers_another_episode():
+        if self._stop or under_way >= self._room() or not self.budget.covers_another_episode():
             return None
         try:
-            episode = schedule.take()
+            if episode := schedule.take():
+                self._check_limits()
         except (RunStopped, InputError) as stop:
             self._stop = stop
             return None
-        if episode is None or not self._may_go_on():
-            return None
-        if under_way and self._shares_users_code and not self._has_said_parallel:
+        if episode and under_way and self._shares_users_code and not self._has_said_parallel:
             self._has_said_parallel = True
             self.progress.note(
                 "note: Different tasks run in parallel; the episodes of one task never overlap. "
@@ -202,20 +173,13 @@ class Runner:
             )
         return episode
 
-    def _may_go_on(self) -> bool:
-        try:
-            self._check_limits()
-        except RunStopped as stop:
-            self._stop = self._stop or stop
-        return not self._stop
-
     def _note_ending(self, task: asyncio.Task[None]) -> None:
         try:
             task.result()
         except (RunStopped, InputError, InfrastructureError) as stop:
             self._stop = self._stop or stop
 
-    async def _settle(self, episode: Episode, account: Account, turn: Turn) -> None:
+    async def _settle(self, episode: Episode, account: Account) -> None:
         """Plays the episode and stores it. One that lacks only its verdict is just judged again."""
         played, replies, judges_only = None, Replies([], self.secrets), False
         try:
@@ -233,8 +197,7 @@ class Runner:
                 return
             if not episode.is_floor or self.cohort.judge:
                 replies = Replies(self._sources.known(episode, self._manifest.arms), self.secrets)
-            in_turn, budget = partial(_send_in_turn, turn), partial(self.budget.send, account)
-            steps = episode_steps(replies, self.throttles, turn=in_turn, budget=budget)
+            steps = episode_steps(replies, partial(self.budget.send, account), self.throttles)
             if record and trace and judges_only:
                 played = await self._player.judge_again(episode, record, trace, steps)
             else:
@@ -332,13 +295,3 @@ class Runner:
 
     def _trace_path(self, episode: Episode) -> Path:
         return trace_path(self.folder, *episode.key)
-
-
-async def _send_in_turn(turn: Turn, call: ModelCall, send: Send) -> ChatResult:
-    """If the run stops before an episode's turn, the episode has paid nothing and is left for the resume."""
-    if call.can_wait and not turn.done():
-        with call.meter.clock.paused():
-            await asyncio.shield(asyncio.wrap_future(turn))
-    if turn.done() and not turn.result():
-        raise RunStopped("The run stopped before this episode's turn.")
-    return await send()

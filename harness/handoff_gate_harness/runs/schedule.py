@@ -63,30 +63,15 @@ class Schedule:
 
 def shares_users_code(cohort: Cohort) -> bool:
     """Whether episodes may meet in a user's own tools, graph or MCP server, where one can disturb another."""
-    return _has_own_arms(cohort) or bool(cohort.mcp) or cohort.suite not in (*SUITES, "routingbench")
-
-
-def can_set_up_ahead(cohort: Cohort, suite: Suite) -> bool:
-    """Whether an episode can wait at its first model call, since none of the user's code has run by then.
-
-    That code might have written something, or have started a time-out of its own.
-    """
-    has_own_set_up = _has_own_arms(cohort) or cohort.mcp or cohort.reset or cohort.delegation
-    return _is_ours(cohort, suite) and not has_own_set_up
-
-
-def _has_own_arms(cohort: Cohort) -> bool:
-    return any(arm.middleware or not arm.is_built_in for arm in cohort.arms.values())
-
-
-def _is_ours(cohort: Cohort, suite: Suite) -> bool:
-    return cohort.suite in SUITES or isinstance(suite, CaseSuite)
+    own_arms = any(arm.middleware or not arm.is_built_in for arm in cohort.arms.values())
+    return own_arms or bool(cohort.mcp) or cohort.suite not in (*SUITES, "routingbench")
 
 
 def plays_one_at_a_time(cohort: Cohort, suite: Suite, options: RunOptions) -> bool:
     """Whether episodes share a world that each resets. Raises `InputError` if a reset is to overlap them."""
     # Our own suites know nothing of the data that a reset restores, so they cannot vouch for it.
-    says_the_suite = suite.isolated and not (cohort.reset and _is_ours(cohort, suite))
+    is_ours = cohort.suite in SUITES or isinstance(suite, CaseSuite)
+    says_the_suite = suite.isolated and not (cohort.reset and is_ours)
     is_isolated = says_the_suite if cohort.isolated is None else cohort.isolated
     if cohort.reset and not is_isolated and (options.jobs or 1) > 1:
         raise InputError(
