@@ -42,10 +42,12 @@ _ENDINGS_BY_TEXT: Mapping[Ending, str] = {
     ),
 }
 _ENDING_IN_WORDS = re.compile("|".join(f"(?P<{name}>{start})" for name, start in _ENDINGS_BY_TEXT.items()))
-# Only a first sentence about one thing counts. "3 orders are still pending" is a finished report.
+# Only a first sentence about one thing counts. "3 orders are still pending" is a finished report, and so is
+# "No job is still running".
+_SUBJECT = r"(?!no\b|none\b|nothing\b)([^.!?\n]|\.(?=\w)){0,100}"
 _GOES_ON = re.compile(
-    r"([^.!?\n]{0,100}(\bis|['\u2019]s) )?still (running|pending|processing|in progress|queued)\b"
-    r"|([^.!?\n]{0,100}(\bis|\bhas|['\u2019]s) ?)?n[o'\u2019]t "
+    rf"({_SUBJECT}(\bis|['\u2019]s) )?still (running|pending|processing|in progress|queued)\b"
+    rf"|({_SUBJECT}(\bis|\bhas|['\u2019]s) ?)?n[o'\u2019]t "
     r"(yet (finished|done|completed?|ready)|(finished|done|completed?|ready) yet)\b",
     re.IGNORECASE,
 )

@@ -383,6 +383,7 @@ ENDINGS = {
         *['{"status": "running"}', 'Task Succeeded. Result: {"status": "in progress"}'],
         *["The export is still running.", "It isn't ready yet.", "The build has not yet finished."],
         *["Still running", "Task Succeeded. Result: It's still queued.", "Not done yet."],
+        *["The export of report.csv is still running.", "Job v1.2 is not ready yet."],
     ],
     "succeeded": [
         *["Error rate is back to normal.", "Error handling added.", "Error in the parser is fixed."],
@@ -391,6 +392,8 @@ ENDINGS = {
             "The export is no longer running.",
             "All 40 hosts were patched. " * 10 + "Two are still running 2.1.",
             "3 orders are still pending: 17, 18, 19.",
+            "No job is still running.",
+            "Nothing is still pending.",
             "Paid Ann. Bob's invoice is still pending.",
             '{"note": "One is still pending", "status": "paid"}',
         ],
