@@ -7,7 +7,7 @@ the journal, from which another process, or a later `invoke`, builds the log aga
 import threading
 from asyncio import AbstractEventLoop
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal
 
 from langchain_core.messages import ToolMessage
@@ -62,6 +62,8 @@ class TurnLog:
         """Objects that a goal knows only by their address. While they are kept, no other one can get it."""
         self.loops: dict[str, AbstractEventLoop | None] = {}
         """The event loop on which each attempt was last started, by its key."""
+        self.places: dict[str, Sequence[Sequence[str]] | None] = {}
+        """Where the graphs ran whose gated functions share this log, by branch. See `_turns/lanes.py`."""
         self._unsettled: list[Attempt] = []
         self._claims: dict[SqlStore | None, SharedClaims] = {}
         self._has_heading = False
@@ -155,6 +157,9 @@ class TurnLog:
     async def save_write(self, attempt: Attempt, write: Write) -> None:
         await self._append([{"key": attempt.key, "writes": {write.key: dump_write(write)}}])
 
+    async def save_place(self, branch: str) -> None:
+        await self._append([{"key": "", "places": {branch: self.places[branch]}}])
+
     async def _append(self, entries: list[Stored]) -> None:
         if not (self.journal and entries):  # A turn in which nothing happens stores nothing.
             return
@@ -176,6 +181,7 @@ class TurnLog:
         with self.lock:
             for entry in entries:
                 self._saved[entry["key"]] |= entry
+                self.places |= entry.get("places", {})
                 if "record" in entry:
                     self._has_heading, self.history.request_text = True, entry["request"]
             read = dict.fromkeys(filter(None, [self._apply(entry["key"], entry) for entry in entries]))

@@ -155,9 +155,12 @@ def _follows_a_fresh_step(saved: CheckpointTuple) -> bool:
 
 async def _input_leading_to(saved: CheckpointTuple | None, since: str, said: list[str]) -> str | None:
     while saved and saved.checkpoint["id"] > since:
-        if _is_input(saved, said):
+        is_update = saved.metadata.get("source") == "update"
+        if not is_update and _is_input(saved, said):
             return saved.checkpoint["id"]
         parent = await _parent(saved)
+        if is_update and _adds_a_request(saved, parent):
+            return saved.checkpoint["id"]
         is_next_step = parent and parent.metadata.get("step", 0) + 1 == saved.metadata.get("step")
         if parent and is_next_step and _follows_a_fresh_step(saved) and not _has_its_results(parent):
             parent = await _once_saved(parent.checkpoint["id"], _has_its_results)
@@ -179,13 +182,16 @@ async def _parent(saved: CheckpointTuple) -> CheckpointTuple | None:
     return await _saved(earlier) if earlier else None
 
 
+def _adds_a_request(update: CheckpointTuple, parent: CheckpointTuple | None) -> bool:
+    """Whether `update_state` has added or edited a user's message that nobody has answered yet."""
+    now = messages_of(update.checkpoint["channel_values"])
+    before = messages_of(parent.checkpoint["channel_values"]) if parent else []
+    unanswered = takewhile(lambda message: message.type not in ("ai", "tool"), reversed(now))
+    return any(each.type == "human" and now.count(each) > before.count(each) for each in unanswered)
+
+
 def _is_input(saved: CheckpointTuple, said: list[str]) -> bool:
     """Adds this step's `HumanMessage`s to `said`, since one may carry an answer given at an earlier step."""
-    source = saved.metadata.get("source")
-    if source == "update":  # `update_state` has added a user's message, or something else.
-        newest_first = reversed(messages_of(saved.checkpoint["channel_values"]))
-        unanswered = takewhile(lambda message: message.type not in ("ai", "tool"), newest_first)
-        return any(message.type == "human" for message in unanswered)
     in_this_step = []
     for task, channel, value in saved.pending_writes or ():
         if not channel.endswith("messages"):
@@ -196,7 +202,8 @@ def _is_input(saved: CheckpointTuple, said: list[str]) -> bool:
                 return True
             in_this_step.append(str(written[place].text))
     said += in_this_step
-    return source == "input" or _carries_an_answer(saved, said) or _fills_in_an_answer(saved, in_this_step)
+    is_new_run = saved.metadata.get("source") == "input"
+    return is_new_run or _carries_an_answer(saved, said) or _fills_in_an_answer(saved, in_this_step)
 
 
 def _carries_an_answer(saved: CheckpointTuple, said: list[str]) -> bool:
