@@ -98,6 +98,9 @@ class Recording(_StrictModel):
     rewritten_arguments: dict[str, list[str]] = {}
     """For each tool, the arguments that the app had changed by the time that a write of it was made."""
 
+    def stored(self) -> dict[str, Any]:
+        return {"schema_version": self.schema_version} | self.model_dump(exclude_defaults=True)
+
 
 def read_recording(stored: Any, where: str) -> Recording:
     """Raises `InputError`, which starts with `where`, for one that is damaged or from a newer release."""

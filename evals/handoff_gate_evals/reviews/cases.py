@@ -20,7 +20,6 @@ from handoff_gate_evals.records.recording import (
     RecordedReply,
     Recording,
 )
-from handoff_gate_evals.reviews.findings import goal_of
 from handoff_gate_evals.traces.json_text import decoded
 from handoff_gate_rules.tools import kind_of_tool
 
@@ -33,7 +32,7 @@ class NoCase(Exception):
 
 
 def case_of(analysis: Analysis) -> dict[str, Any]:
-    """The columns `input` and `recording`. They may hold secrets. Raises `NoCase`."""
+    """The columns `input` and `recording`. They may hold secrets, so no text is cut. Raises `NoCase`."""
     inside = _inside_tools(analysis)
     if lack := next(chain(_lacks(analysis), _out_of_reach(analysis, inside)), None):
         raise NoCase(lack)
@@ -47,8 +46,7 @@ def case_of(analysis: Analysis) -> dict[str, Any]:
         write_tools=sorted(analysis.tools.writes),
         rewritten_arguments=_rewritten_arguments(analysis.calls),
     )
-    stored = {"schema_version": recording.schema_version} | recording.model_dump(exclude_defaults=True)
-    return {"input": _input(analysis), COLUMN: stored}
+    return {"input": _input(analysis), COLUMN: recording.stored()}
 
 
 def _lacks(analysis: Analysis) -> Iterator[str]:
@@ -216,7 +214,7 @@ class _RecordingBuilder:
     def agent(self, spawn: Spawn | None) -> RecordedAgent:
         agent = RecordedAgent()
         if spawn:
-            agent.goal, agent.job = goal_of(spawn, 80) or spawn.worker, self._jobs.get(spawn)
+            agent.goal, agent.job = messages.main_text(spawn.goal) or spawn.worker, self._jobs.get(spawn)
             if spawn.generations and not (spawn.call.span and _runs_in_its_tool(spawn)):
                 agent.brief = messages.opening(spawn.generations[0].observation.input)
                 agent.node = _node_of(spawn)

@@ -171,6 +171,22 @@ def test_known_secrets_are_left_out(written, tmp_path, monkeypatch):
     assert '"to":"Alice"' in text
 
 
+@pytest.mark.parametrize("secret", [KEY, "correct  horse\tbattery staple"])
+def test_no_part_of_a_secret_is_left_where_a_goal_is_shortened(tmp_path, secret):
+    login = "login", {"password": secret}
+    rows = []
+    for length in range(50, 90, 4):
+        jobs = [Job(f"{'Pay Alice.':.<{length}} {secret} is the password.", [login, ALICE])] * 2
+        rows += another(asked(*jobs))
+    (export := tmp_path / "export.json").write_text(json.dumps(rows))
+    CliRunner().invoke(command, ["review", str(export), "--cases", str(tmp_path / "cases.jsonl")])
+    text = (tmp_path / "cases.jsonl").read_text()
+
+    launches = [json.loads(line)["recording"]["agent"]["replies"][0]["calls"] for line in text.splitlines()]
+    assert [len(calls[0]["worker"]["goal"]) <= 80 for calls in launches] == [True] * 10
+    assert secret[:4] not in text
+
+
 @pytest.mark.parametrize(
     "result",
     [

@@ -6,16 +6,19 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 import orjson
 
 from handoff_gate_evals.display.formats import counted, one_line
 from handoff_gate_evals.errors import InputError
 from handoff_gate_evals.files.text import open_text
-from handoff_gate_evals.records.recording import COLUMN
+from handoff_gate_evals.records.recording import COLUMN, Recording
 from handoff_gate_evals.reviews.result import Review
 from handoff_gate_harness.suites.case_rows import MAX_BYTES
 from handoff_gate_harness.suites.playback.hiding import with_secrets_hidden
+
+_GOAL_CHARS = 80
 
 
 @dataclass
@@ -72,7 +75,7 @@ def write_cases(review: Review, path: str | PathLike[str]) -> WrittenCases:
             written.already_there.append(trace)
         elif not isinstance(case, dict):
             written.skipped[trace] = str(case)
-        elif size + len(line := orjson.dumps(with_secrets_hidden(case)) + b"\n") > MAX_BYTES:
+        elif size + len(line := _line_of(case)) > MAX_BYTES:
             written.skipped[trace] = f"the file would pass its limit of {MAX_BYTES // 2**20} MB"
         else:
             lines[trace], size = line, size + len(line)
@@ -80,6 +83,15 @@ def write_cases(review: Review, path: str | PathLike[str]) -> WrittenCases:
     if written.added:
         _replace(Path(path), b"".join(lines.values()))
     return written
+
+
+def _line_of(case: dict[str, Any]) -> bytes:
+    """Goals are shortened only after the secrets are hidden, since part of a secret is not recognised."""
+    safe = with_secrets_hidden(case)
+    recording = Recording.model_validate(safe[COLUMN])
+    for agent in recording.agent.team():
+        agent.goal = one_line(agent.goal, _GOAL_CHARS)
+    return orjson.dumps(safe | {COLUMN: recording.stored()}) + b"\n"
 
 
 def cases_in(path: Path) -> dict[str, bytes]:
