@@ -11,6 +11,7 @@ from typing import IO, NamedTuple, Self
 
 import msgspec
 from msgspec.structs import astuple
+from zstandard import ZstdCompressor, ZstdDecompressor
 
 from handoff_gate_evals.errors import InputError
 from handoff_gate_evals.traces.assembly import GRAPH_TYPES, assemble
@@ -48,6 +49,8 @@ class Spool:
         """The traces that have an observation."""
         self._stack = ExitStack()
         self._file: IO[bytes] | None = None
+        # Rows repeat one another, so compressing them costs less than writing them out whole.
+        self._compressor, self._decompressor = ZstdCompressor(level=-1), ZstdDecompressor()
         self._pending: dict[str, list[bytes]] = defaultdict(list)
         self._pending_size = 0
         self._places: dict[str, array[int]] = defaultdict(partial(array, "q"))
@@ -92,7 +95,7 @@ class Spool:
             file = self._file = self._file or self._stack.enter_context(TemporaryFile())  # noqa: SIM115
             offset = file.tell()
             for trace_id, rows in self._pending.items():
-                size = file.write(b"".join(rows))
+                size = file.write(self._compressor.compress(b"".join(rows)))
                 self._places[trace_id].extend((offset, size))
                 offset += size
             file.flush()
@@ -106,7 +109,7 @@ class Spool:
     def _read(self, offset: int, size: int) -> bytes:
         assert self._file
         self._file.seek(offset)
-        return self._file.read(size)
+        return self._decompressor.decompress(self._file.read(size))
 
 
 def _is_graph_node(metadata: Metadata | str | None) -> bool:
