@@ -15,6 +15,8 @@ _ANSWERS = frozenset({"submit", "submit_answer"})
 """How coding agents hand in their work. They are asked to confirm it, or may try again."""
 _UNDOES = re.compile(rb"cancel|delete|remove|revoke|\brm\b", re.IGNORECASE)
 _WORD = re.compile(r"\b[^\W\d]+\b")
+_TERM = re.compile(r"\w+(?:[-.:/]\w+)*")
+"""A word, or an id such as `ORD-17`. No part of a date or a time is one."""
 _OBSTACLES = word_set(
     "not cannot unable failed failure error invalid incorrect insufficient denied declined rejected refused "
     "unauthorized forbidden blocked unavailable exceeds exceeded expired must required verify already"
@@ -39,7 +41,7 @@ def mark_own_repeats(calls: list[ToolCall], turns: Turns) -> None:
             if first is call:
                 continue
             since = [each for each in others if each.position >= first.position]
-            if not any(_is_removal(each) and _names_a_value(each, first) for each in since):
+            if not any(_removes(each, first, call) for each in since):
                 # An answer of its own, such as a new id, would show that there are now two.
                 may_be_meant = call.result == first.result and any(_may_change(each, first) for each in since)
                 call.original = first
@@ -75,8 +77,13 @@ def _own_words(call: ToolCall) -> set[str]:
     return set(said).difference(given)
 
 
-def _is_removal(call: ToolCall) -> bool:
-    return bool(_UNDOES.search((call.key or b"")[:200]))
+def _removes(call: ToolCall, first: ToolCall, again: ToolCall) -> bool:
+    """Whether a call cancels the first of two equal writes. Its id is what only the first answer has."""
+    if not _UNDOES.search((call.key or b"")[:200]):
+        return False
+    first_answer, second_answer = (_TERM.findall(as_text(each.result)) for each in (first, again))
+    ids = set(first_answer).difference(second_answer)
+    return _names_a_value(call, first) or any(value in ids for _, value in leaves(call.args))
 
 
 def _may_change(call: ToolCall, write: ToolCall) -> bool:

@@ -188,6 +188,18 @@ def test_a_write_that_was_undone_may_be_made_again(reviewed, between, repeats):
     assert figures(reviewed(played(Job("Book it", [book, between, again]))))[2] == repeats
 
 
+@pytest.mark.parametrize("answer", ["Booked as {} for 2 people at 10:30.", "seats: 2\nid: '{}'\nat: 10:30"])
+@pytest.mark.parametrize(
+    ("ids", "cancelled", "repeats"),
+    [((5, 6), 5, 0), (("BK-17", "BK-18"), "BK-17", 0), ((5, 6), 4, 1), ((5, 6), 2, 1), ((15, 16), 5, 1)],
+)
+def test_the_id_that_undoes_a_write_may_come_from_a_sentence(reviewed, answer, ids, cancelled, repeats):
+    book, again = (("book_table", {"place": "Roma"}, answer.format(made)) for made in ids)
+    cancel = "cancel_booking", {"id": cancelled}
+
+    assert figures(reviewed(played(Job("Book it", [book, cancel, again]))))[2] == repeats
+
+
 @pytest.mark.parametrize(
     "refusal",
     [
