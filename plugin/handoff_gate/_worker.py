@@ -139,9 +139,18 @@ class Worker:
             is_once=self.options.is_once,
             is_cut_short=is_cut_short,
         )
+        self.attempt.is_watched |= self._is_replayed_read()
         if self.outer and not self.conduct.model_calls:  # What it did is out of the outer gate's sight too.
             use = ToolUse(name=self.attempt.tool, kind="unknown", is_complete=self.attempt.succeeded)
             self.outer.conduct.uses.append(use)
+
+    def _is_replayed_read(self) -> bool:
+        """When a node runs again, LangGraph gives it its agent's finished run, and no call is in sight."""
+        attempt = self.attempt
+        return not (self.conduct.model_calls or self.conduct.uses) and any(
+            earlier.only_read and (earlier.step, earlier.content) == (attempt.step, attempt.content)
+            for earlier in self.log.history.of_goal(attempt)
+        )
 
     def _recall_stops(self) -> None:
         """A further try goes on from the worker's own checkpoint, past the stops that nobody has heard of."""

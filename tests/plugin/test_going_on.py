@@ -435,3 +435,28 @@ def test_a_node_that_resumes_gets_its_pending_result_again_and_a_poll_is_still_h
     run(app)
     run(app, Command(resume="yes"))
     assert (sent, seen) == ([ANN], [{"status": "pending"}] * 2)
+
+
+@pytest.mark.parametrize("checkpointer", [None, False], ids=["the graph's checkpointer", "none"])
+def test_an_agent_that_only_reads_can_poll_with_a_pause_between_polls(run, checkpointer):
+    statuses = ['{"status": "running"}'] * 2 + ["The export is finished."]
+    polls, seen = iter(statuses), []
+    office = Office({})
+
+    def script(messages):
+        return next(polls) if messages[-1].type == "tool" else call("get_status", id=1)
+
+    worker = create_agent(Model(script=script), [office.tool("get_status")], checkpointer=checkpointer)
+    check = HandoffGate("check").function(lambda goal: worker.invoke(ask(goal))["messages"][-1].text)
+
+    def body():
+        while "running" in (status := check("Check the export")):
+            interrupt("Look again?")
+        seen.append(status)
+
+    app = one_node(body)
+    result = run(app)
+    for _ in statuses:
+        if "__interrupt__" in result:
+            result = run(app, Command(resume="yes"))
+    assert (seen, len(office.made)) == (statuses[-1:], 3)

@@ -6,7 +6,7 @@ The history cannot tell that alone, because graphs also write `HumanMessage`s of
 import re
 from collections.abc import Callable, Iterator, Mapping
 from datetime import UTC, datetime, timedelta
-from itertools import islice, takewhile
+from itertools import takewhile
 
 from langchain_core.messages import BaseMessage
 from langgraph.checkpoint.base import CheckpointTuple
@@ -19,8 +19,6 @@ from handoff_gate._base.outputs import parts
 from handoff_gate._turns.invocation import thread_id
 
 _LONGEST_SAVE = timedelta(seconds=2)
-_WAITS_FOR_A_SAVE = 9
-"""So many waits take about that long."""
 _APPROVAL = re.compile(r"(?i)y|yes|n|no|ok|okay|go|done|continue|retry|approved?|accept(ed)?|reject(ed)?")
 """A critique can hold these answers by chance."""
 
@@ -127,11 +125,13 @@ async def _once_saved(checkpoint: str, is_whole: Callable[[CheckpointTuple], boo
 
     LangGraph saves checkpoints and their writes in the background, and in no fixed order.
     """
-    for wait in islice(waits(), _WAITS_FOR_A_SAVE):
-        if (saved := await _saved(checkpoint)) and is_whole(saved):
+    pauses, waited = waits(), 0.0
+    while True:
+        saved = await _saved(checkpoint)
+        if (saved and is_whole(saved)) or waited >= _LONGEST_SAVE.total_seconds():
             return saved
-        await sleep(wait)
-    return await _saved(checkpoint)
+        await sleep(pause := next(pauses))
+        waited += pause
 
 
 def _has_callers_command(saved: CheckpointTuple) -> bool:
