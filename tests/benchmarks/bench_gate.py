@@ -127,7 +127,7 @@ def cpu_ratio(jobs, pairs, run, **options):
 
 
 def compare_jobs(rounds):
-    pairs = {10: rounds, 100: max(rounds // 10, 3), 1000: 1}
+    pairs = {10: rounds, 100: max(rounds // 10, 3), 1000: 3}
     print("CPU time of one turn of 10, 100 and 1,000 different jobs with a checkpointer, gated over bare")
     print(f"  (medians of {', '.join(map(str, pairs.values()))} alternating pairs)")
     cases = {
