@@ -7,7 +7,7 @@ the journal, from which another process, or a later `invoke`, builds the log aga
 import threading
 from asyncio import AbstractEventLoop
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
 from langchain_core.messages import ToolMessage
@@ -62,8 +62,6 @@ class TurnLog:
         """Objects that a goal knows only by their address. While they are kept, no other one can get it."""
         self.loops: dict[str, AbstractEventLoop | None] = {}
         """The event loop on which each attempt was last started, by its key."""
-        self.places: dict[str, Sequence[Sequence[str]] | None] = {}
-        """Where the graphs ran whose gated functions share this log, by branch. See `_turns/lanes.py`."""
         self._unsettled: list[Attempt] = []
         self._claims: dict[SqlStore | None, SharedClaims] = {}
         self._has_heading = False
@@ -157,9 +155,6 @@ class TurnLog:
     async def save_write(self, attempt: Attempt, write: Write) -> None:
         await self._append([{"key": attempt.key, "writes": {write.key: dump_write(write)}}])
 
-    async def save_place(self, branch: str) -> None:
-        await self._append([{"key": "", "places": {branch: self.places[branch]}}])
-
     async def _append(self, entries: list[Stored]) -> None:
         if not (self.journal and entries):  # A turn in which nothing happens stores nothing.
             return
@@ -181,7 +176,6 @@ class TurnLog:
         with self.lock:
             for entry in entries:
                 self._saved[entry["key"]] |= entry
-                self.places |= entry.get("places", {})
                 if "record" in entry:
                     self._has_heading, self.history.request_text = True, entry["request"]
             read = dict.fromkeys(filter(None, [self._apply(entry["key"], entry) for entry in entries]))
@@ -215,10 +209,11 @@ class TurnLog:
             self._read_results(adopted, messages)
         await self.save(*adopted, also=("content", "writes"))
 
-    async def inherit(self, last: "TurnLog") -> None:
-        """Takes over what the turn before this one did, since that turn was cut off."""
+    async def inherit(self, last: "TurnLog", *, only_its_own: bool = False) -> None:
+        """Takes over what the cut-off turn before this one did, and what that had taken over itself."""
         with last.lock:
             done = [each for each in last.attempts() if each.launched or each.succeeded or each.writes]
+            done = [each for each in done if not (only_its_own and each.is_inherited)]
             rows = {each.key: dump(each, (*FIELDS, "content", "writes")) for each in done}
         for row in rows.values():
             row["notes"] = {**row.get("notes", {}), IN_LEDGER: False}

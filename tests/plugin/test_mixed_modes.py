@@ -1,6 +1,7 @@
 """Sync code inside an async run, and the reverse."""
 
 import asyncio
+from threading import current_thread
 
 import pytest
 from langchain_core.runnables.config import ContextThreadPoolExecutor
@@ -8,6 +9,7 @@ from langchain_core.tools import StructuredTool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
+from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import Command, interrupt
 
 from handoff_gate import GateError, HandoffGate
@@ -117,3 +119,28 @@ def test_a_plain_function_that_would_block_the_coroutine_it_waits_for_says_so(sa
     assert (first, in_thread, paid) == ("Paid.", "Paid.", [ANN])
     assert isinstance(error, GateError)
     assert "to_thread" in str(error)
+
+
+def test_an_async_function_after_a_sync_one_does_not_block_an_async_checkpointer(bank):
+    gate, threads = HandoffGate("look", "work"), []
+
+    class Saver(InMemorySaver):
+        """A real one's sync methods wait for its event loop, and so hang if they are called on it."""
+
+        def put_writes(self, config, *writes):
+            threads.append(current_thread())
+            super().put_writes(config, *writes)
+
+        async def aput_writes(self, config, *writes):
+            super().put_writes(config, *writes)
+
+    async def work(goal):
+        return bank.work(goal)
+
+    async def paying(_):
+        await gate.function(work, name="work")(ANN)
+
+    look = gate.function(lambda goal: "100", name="look")
+    steps = [("looking", lambda _: look("Fetch balance 7") and None), paying]
+    run_async(StateGraph(MessagesState).add_sequence(steps).add_edge(START, "looking").compile(Saver()))
+    assert (bank.paid, bool(threads), current_thread() in threads) == ([ANN], True, False)

@@ -88,6 +88,11 @@ def paused_tasks(saved: CheckpointTuple) -> set[str]:
     return {task for task, channel, _ in saved.pending_writes or () if channel == "__interrupt__"}
 
 
+def errors_at(saved: CheckpointTuple) -> list[str]:
+    """What the tasks of this step have raised, each as its `repr`."""
+    return [str(error) for _, channel, error in saved.pending_writes or () if channel == "__error__"]
+
+
 def finished_tasks(saved: CheckpointTuple) -> set[str]:
     """The tasks whose result or error has been saved. A caller's `Command` counts as `CALLERS_TASK`."""
     writes, unfinished = saved.pending_writes or (), ("__interrupt__", RESUME_CHANNEL)

@@ -7,6 +7,7 @@ it. So the graph's checkpoints stay as they are, and deleting a thread deletes i
 import asyncio
 from concurrent.futures import Future, wait
 from contextlib import suppress
+from functools import partial
 from itertools import count
 from typing import Any
 from uuid import uuid4
@@ -16,7 +17,7 @@ from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple, empt
 
 from handoff_gate._base.events import logger
 from handoff_gate._base.formats import KEY, Stored
-from handoff_gate._base.mode import awaiting_loop, is_sync, running_loop
+from handoff_gate._base.mode import awaiting_loop, blocking, is_sync, running_loop
 
 WRONG_MODE = (NotImplementedError, asyncio.InvalidStateError)
 """What a checkpointer raises if it is only sync or only async, and a gated function is the other."""
@@ -104,7 +105,8 @@ class Journal:
         """Uses the checkpointer as the planner does, whether its worker is async or not."""
         if self._loop:
             return await getattr(self.saver, f"a{method}")(*arguments)
-        return getattr(self.saver, method)(*arguments)
+        # On its own event loop, an async checkpointer's sync method would wait for good.
+        return await blocking(partial(getattr(self.saver, method), *arguments))
 
     async def _wait_for(self, saving: Future[None]) -> None:
         """The entry is being saved on the planner's loop. Blocking code on that loop cannot wait for it."""

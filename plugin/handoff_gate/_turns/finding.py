@@ -21,6 +21,7 @@ from handoff_gate._turns.inputs import (
     follows_a_cut_off_run,
     is_woken_as_assistant,
     newest_input,
+    was_updated,
 )
 from handoff_gate._turns.invocation import (
     execution,
@@ -114,7 +115,7 @@ class _Finder:
         messages, moment = self.messages, self.moment
         workers = self.options.tools if moment == "node" else ()  # They may sign their reports as humans.
         place = opening(messages, workers=workers, is_start=moment == "agent starts")
-        if last and moment == "agent goes on" and not self._was_entered_by_goto(last, place):
+        if last and moment == "agent goes on" and not await self._has_skipped_start(last, place):
             return last
         if self.options.turn:
             name = str(self.options.turn(self.state, compat.task_config()))
@@ -133,11 +134,13 @@ class _Finder:
             return self._next_turn(last, None)
         return last if await self._goes_on(last, place) else self._next_turn(last, place)
 
-    def _was_entered_by_goto(self, last: Turn, place: int | None) -> bool:
-        """`Command(goto=...)` brings a new message and passes no start hook."""
-        if not place or any(isinstance(message, AIMessage) for message in self.messages[place:]):
+    async def _has_skipped_start(self, last: Turn, place: int | None) -> bool:
+        """A message that `update_state` edits, or that `Command(goto=...)` brings, passes no start hook."""
+        if place is None or any(isinstance(message, AIMessage) for message in self.messages[place:]):
             return False
-        return is_final(self.messages[place - 1]) and self.messages[place].id != last.turn
+        if self.messages[place].id == last.turn:
+            return not self._began_with(last, place) and await was_updated(since=last.id)
+        return place > 0 and is_final(self.messages[place - 1])
 
     async def _goes_on(self, last: Turn, place: int | None) -> bool:
         """Whether there has been no new input since `last` began. `place` is where the user last spoke."""

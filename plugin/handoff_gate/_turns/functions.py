@@ -12,18 +12,17 @@ from weakref import WeakKeyDictionary
 
 from langgraph.runtime import get_runtime
 
-from handoff_gate._base.compat import paused_tasks, task_config
+from handoff_gate._base.compat import checkpoint_ids, paused_tasks, task_config
 from handoff_gate._base.errors import GateError
 from handoff_gate._base.formats import Turn
 from handoff_gate._claims.journal import WRONG_MODE
 from handoff_gate._log import TurnLog
 from handoff_gate._options import Options
-from handoff_gate._turns.inputs import input_of, newest_input, unfinished_before
+from handoff_gate._turns.inputs import input_of, newest_input, unfinished_before, was_refused_to_caller
 from handoff_gate._turns.invocation import execution, invocation, journal_of, log_for, own_graph, thread_id
-from handoff_gate._turns.lanes import branch_name, is_in_subgraph, joins_shared_log
 from handoff_gate._worker import worker_depth
 from handoff_gate_rules.attempts import Attempt
-from handoff_gate_rules.values import as_json
+from handoff_gate_rules.values import as_json, digest
 
 REMEMBERED_NAMES = 1024
 """With neither a checkpointer nor a ledger, a gate knows this many named turns again."""
@@ -133,6 +132,11 @@ async def _open_log(options: Options, named: str | None) -> TurnLog:
     if named is not None:
         turn = Turn(number=1, id=f"{execution().thread_id}/{named}", turn=named, is_named=True)
         return await _load(turn, options)
+    # Planners that work side by side in subgraphs each have a turn of their own. A `@task` is no subgraph:
+    # it has the checkpoint of the graph around it.
+    branch = digest(own_graph()) if own_graph() else ""
+    checkpoints = checkpoint_ids()
+    subgraph = branch if checkpoints.get(own_graph()) != checkpoints.get("") else ""
     try:
         start = await invocation().once("newest input", newest_input)
     except WRONG_MODE as error:
@@ -140,28 +144,21 @@ async def _open_log(options: Options, named: str | None) -> TurnLog:
             "This checkpointer cannot be reached from here, so the gate would forget the function's calls. "
             "Gate an `async def` in an async graph, and a plain function in a sync one."
         ) from error
-    depth = worker_depth()
-    if not (depth and is_in_subgraph()):  # Each worker's graph has a turn of its own.
-        key = "shared log", options, thread_id(), depth
-        shared = await invocation().once(key, partial(_open_shared_log, options, start))
-        if await joins_shared_log(shared):
-            return shared
-    name, branch = start or invocation().name, branch_name()
-    return await _load(Turn(number=1, id=name + branch, turn=name, branch=branch), options)
-
-
-async def _open_shared_log(options: Options, start: str | None) -> TurnLog:
-    """The log of the turn that began at the checkpoint `start`, with what a cut-off turn before it did."""
     name = start or invocation().name
-    log = await _load(Turn(number=1, id=name, turn=name), options)
+    log = await _load(Turn(number=1, id=name + subgraph, turn=name, branch=branch), options)
     # A run may have been cut off before its first gated call, and so have taken over nothing itself.
-    while not log.history.attempts and (last := await unfinished_before(start)):
-        if not (start := await input_of(last)):
+    while start and not (subgraph or log.history.attempts) and (last := await unfinished_before(start)):
+        later, start = start, await input_of(last)
+        if not start:
             break
         before = await _load(Turn(number=1, id=start, turn=start), options)
         if paused_tasks(last) and not before.has_paused_worker:
             break
-        await log.inherit(before)
+        # With no planner to answer the hold, handing the same jobs on again would fail every later request.
+        was_told = await was_refused_to_caller(last, start, later)
+        await log.inherit(before, only_its_own=was_told)
+        if was_told:
+            break
     return log
 
 

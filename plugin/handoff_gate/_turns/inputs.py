@@ -4,7 +4,8 @@ The history cannot tell that alone, because graphs also write `HumanMessage`s of
 """
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import UTC, datetime, timedelta
 from itertools import takewhile
 
@@ -13,7 +14,8 @@ from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.constants import START
 
 from handoff_gate._base import compat
-from handoff_gate._base.messages import Messages, ids_in, messages_of, opening
+from handoff_gate._base.errors import NotStarted
+from handoff_gate._base.messages import Messages, contents_of, ids_in, messages_of, opening
 from handoff_gate._base.mode import either, sleep, waits
 from handoff_gate._base.outputs import parts
 from handoff_gate._turns.invocation import thread_id
@@ -40,6 +42,33 @@ async def unfinished_before(start: str | None) -> CheckpointTuple | None:
     if saved is None or saved.metadata.get("source") != "input":
         return None
     return await _if_unfinished(await _parent(saved))
+
+
+async def has_raised(graph: str) -> bool:
+    """Whether this run of a subgraph has ended in an error."""
+    saved = await _saved(None, graph)
+    return saved is not None and bool(compat.errors_at(saved))
+
+
+async def was_refused_to_caller(last: CheckpointTuple, its_input: str, next_input: str) -> bool:
+    """Whether a run ended in the gate's own `NotStarted`, and the next input was no mere retry of it."""
+    if not any(error.startswith(NotStarted.__name__) for error in compat.errors_at(last)):
+        return False
+    return await _given_at(its_input) != await _given_at(next_input)
+
+
+async def _given_at(checkpoint: str) -> object:
+    """The outermost graph's input at this checkpoint, without the ids that its messages get each time."""
+    saved = await _saved(checkpoint)
+    given = saved.checkpoint["channel_values"].get(START) if saved else None
+    messages = [contents_of(message) for message in messages_of(given)]
+    return {**given, "messages": messages} if messages and isinstance(given, Mapping) else given
+
+
+async def was_updated(since: str) -> bool:
+    """Whether the newest input came after the checkpoint `since`, and through `update_state`."""
+    saved = await _saved(start) if (start := await newest_input(since=since)) else None
+    return saved is not None and saved.metadata.get("source") == "update"
 
 
 async def input_of(saved: CheckpointTuple) -> str | None:
@@ -168,11 +197,11 @@ async def _input_leading_to(saved: CheckpointTuple | None, since: str, said: lis
     return "" if saved else None
 
 
-async def _saved(checkpoint: str | None) -> CheckpointTuple | None:
-    """A checkpoint of the outermost graph, or with None its newest."""
+async def _saved(checkpoint: str | None, graph: str = "") -> CheckpointTuple | None:
+    """A checkpoint of a graph, by default the outermost, or with None its newest."""
     if (saver := compat.checkpointer()) is None:
         return None
-    names = {"thread_id": thread_id(), "checkpoint_ns": "", "checkpoint_id": checkpoint}
+    names = {"thread_id": thread_id(), "checkpoint_ns": graph, "checkpoint_id": checkpoint}
     saved = await either(saver.get_tuple, saver.aget_tuple)({"configurable": names})
     return saved if saved and checkpoint in (None, saved.checkpoint["id"]) else None
 
@@ -183,11 +212,19 @@ async def _parent(saved: CheckpointTuple) -> CheckpointTuple | None:
 
 
 def _adds_a_request(update: CheckpointTuple, parent: CheckpointTuple | None) -> bool:
-    """Whether `update_state` has added or edited a user's message that nobody has answered yet."""
+    """Whether `update_state` has brought a user's message. After a run, any unanswered one counts."""
     now = messages_of(update.checkpoint["channel_values"])
-    before = messages_of(parent.checkpoint["channel_values"]) if parent else []
     unanswered = takewhile(lambda message: message.type not in ("ai", "tool"), reversed(now))
-    return any(each.type == "human" and now.count(each) > before.count(each) for each in unanswered)
+    before: Messages = []
+    if parent and not compat.is_end_of_run(parent):
+        before = messages_of(parent.checkpoint["channel_values"])
+    added = Counter(_requests_in(now)) - Counter(_requests_in(before))
+    return any(request in added for request in _requests_in(unanswered))
+
+
+def _requests_in(messages: Iterable[BaseMessage]) -> list[str]:
+    users = (each for each in messages if each.type == "human" and not compat.is_marked_as_internal(each))
+    return [contents_of(message) for message in users]
 
 
 def _is_input(saved: CheckpointTuple, said: list[str]) -> bool:
