@@ -11,10 +11,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from langchain.agents import create_agent
 
+from handoff_gate.testing import call, scripted_model
 from handoff_gate_evals import InputError
-from handoff_gate_evals.secrets import is_secret
+from handoff_gate_evals.secrets.names import is_secret
 from handoff_gate_graphs.scripted import Call, ScriptedModel
-from handoff_gate_harness import compare, run
+from handoff_gate_harness import Case, compare, run
 from handoff_gate_harness.secrets import Secrets, without_keys
 from tests.support.command import COMMAND
 from tests.support.openai_server import OpenAIServer, Reply
@@ -312,3 +313,22 @@ def test_nor_does_the_reply_of_a_model_judge_that_gives_no_verdict(monkeypatch, 
     [record] = acted(tmp_path)
     assert "gave no verdict" in record.judge_error
     assert "Zq7Xw3" not in record.model_dump_json()
+
+
+def test_a_key_that_only_a_tool_knows_stays_out_of_the_run_folder(tmp_path):
+    token, password = "ghp_Ab3De6Gh9Jk2Mn5Pq8St1Vw4Yz7Bc0Ef", "Gx5Tn8!Wq3Kd7"
+
+    def settings() -> str:
+        """Read the settings."""
+        return f"Use {token} and postgresql://billing:{password}@db/pay."
+
+    def repeat_it(messages):
+        return messages[-1].text
+
+    app = create_agent(scripted_model(call("settings"), repeat_it), [settings])
+    case = Case("1", "Read the settings.", lambda answer: token in answer)
+    result = compare({"app": app}, [case], out=tmp_path / "run")
+    stored = "".join(path.read_text() for path in (tmp_path / "run").rglob("*.json"))
+
+    assert result.report.summary["arms"]["app"]["strict_passes"] == 1
+    assert (token in stored, password in stored, "billing:(hidden)@db" in stored) == (False, False, True)

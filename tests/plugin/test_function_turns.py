@@ -1,6 +1,5 @@
 """A gated function has no history to read, so its turn comes from the graphs around it."""
 
-
 import pytest
 from langchain_core.messages import HumanMessage
 from langgraph.checkpoint.memory import InMemorySaver

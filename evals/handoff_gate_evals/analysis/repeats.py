@@ -22,7 +22,7 @@ from handoff_gate_evals.analysis.gate_play import (
 )
 from handoff_gate_evals.analysis.parts import Evidence, Generation, Spawn, ToolCall
 from handoff_gate_evals.analysis.turns import Turns
-from handoff_gate_evals.analysis.twice import doubt_about
+from handoff_gate_evals.analysis.twice import surest_original
 from handoff_gate_rules.goals import Goal, compare, share_of_words
 from handoff_gate_rules.launches import LIKELY_SHARE, Decision, Hold, Launch, Refuse, Return, Twin
 
@@ -67,9 +67,12 @@ def mark_repeats(
 
 def _mark_turn(turn: AgentTurn, is_langgraph: bool) -> None:
     play = Play(turn)
+    in_doubt: dict[ToolCall, list[ToolCall]] = defaultdict(list)
     for call, earlier in play.stops.items():
         if not call.original:
-            call.original, call.doubt = earlier, doubt_about(earlier, call)
+            others = [each for each in in_doubt[earlier][-_LOOK_BACK:] if each.worker is not call.worker]
+            call.original, call.doubt = surest_original(call, [earlier, *others])
+            in_doubt[earlier] += [call] if call.doubt else []
     finished = _Finished(play)
     for spawn in turn.spawns:
         for call, first in finished.unknown_calls_repeated_by(spawn):

@@ -29,7 +29,7 @@ _PATH_NAMES = frozenset({"path", "filepath", "file_path", "filePath"})
 
 def mark_own_repeats(calls: list[ToolCall], turns: Turns) -> None:
     """Links a write to the equal one that its own agent had already made in that turn, and not undone."""
-    made: dict[Hashable, ToolCall] = {}
+    made: dict[Hashable, list[ToolCall]] = {}
     others: deque[ToolCall] = deque(maxlen=_LOOK_BACK)
     for call in calls:
         if call.fate != "done" or not call.key or call.name in _ANSWERS:
@@ -37,20 +37,33 @@ def mark_own_repeats(calls: list[ToolCall], turns: Turns) -> None:
         if call.kind != "write":
             others.append(call)
         elif not call.repeats:
-            first = made.setdefault(name := (call.worker or turns.of(call), call.key), call)
-            if first is call:
+            tries = made.setdefault((call.worker or turns.of(call), call.key), [])
+            if not tries:
+                tries.append(call)
                 continue
+            first, doubt = surest_original(call, tries[::-1])
             since = [each for each in others if each.position >= first.position]
             if not any(_removes(each, first, call) for each in since):
                 # An answer of its own, such as a new id, would show that there are now two.
                 may_be_meant = call.result == first.result and any(_may_change(each, first) for each in since)
                 call.original = first
-                call.doubt = "changed_since" if may_be_meant else doubt_about(first, call)
-            if not call.repeats:
-                made[name] = call
+                call.doubt = "changed_since" if may_be_meant else doubt
+            if call.doubt == "answers":
+                tries[:] = [*tries[-_LOOK_BACK:], call]
+            elif not call.repeats:
+                tries[:] = [call]
 
 
-def doubt_about(first: ToolCall, again: ToolCall) -> Doubt | None:
+def surest_original(call: ToolCall, earlier: list[ToolCall]) -> tuple[ToolCall, Doubt | None]:
+    """The first of `earlier`, unless that leaves a doubt and another does not: it may have been declined."""
+    if doubt := _doubt_about(earlier[0], call):
+        for other in earlier[1:]:
+            if other.fate == "done" and not _doubt_about(other, call):
+                return other, None
+    return earlier[0], doubt
+
+
+def _doubt_about(first: ToolCall, again: ToolCall) -> Doubt | None:
     """The sign, if there is one, that two writes which both seem to be done left one thing and not two."""
     if first.fate != "done" or again.fate != "done":
         return None

@@ -7,7 +7,7 @@ from math import ceil, log10
 from os.path import commonprefix
 from typing import Any, Self
 
-from handoff_gate_evals.secrets import is_secret
+from handoff_gate_evals.secrets.names import is_secret
 
 UNKNOWN = "-"
 TIMES = "\N{MULTIPLICATION SIGN}"

@@ -13,7 +13,7 @@ from handoff_gate_evals.analysis.actions import call_key
 from handoff_gate_evals.display.formats import clip, counted, one_line, without_secrets
 from handoff_gate_evals.display.outcomes import outcome_of
 from handoff_gate_evals.display.page import render
-from handoff_gate_evals.traces.json_text import as_text
+from handoff_gate_evals.secrets.hiding import safe_text
 
 MAX_STEPS = 300
 """Model calls and tool calls shown for one trace. With more, those that show a fault come first."""
@@ -56,7 +56,7 @@ class TranscriptLine:
     depth: int = 0
     badge: str = ""
     tone: str = ""
-    details: dict[str, str] = field(default_factory=dict)
+    details: dict[str, Any] = field(default_factory=dict)
     preview: str = ""
     action: bytes | None = None
     """For a tool call, its tool and its whole arguments."""
@@ -126,7 +126,16 @@ def _drawn(analysis: Analysis, steps: list[TranscriptLine]) -> Markup:
         return Markup('<p class="note">No model or tool was called.</p>')
     clock, names = _TimeScale(analysis), _worker_names(analysis.spawns)
     lanes = _lanes(analysis, clock, names)
-    return render("timeline.html", lanes=lanes, length=clock.label, steps=_trimmed(steps))
+    return render(
+        "timeline.html", lanes=lanes, length=clock.label, steps=list(map(_as_shown, _trimmed(steps)))
+    )
+
+
+def _as_shown(step: TranscriptLine) -> TranscriptLine:
+    """A step without its secrets, and then cut to size."""
+    details = {name: _clipped(value) for name, value in step.details.items()}
+    preview = _preview(step.details.get("arguments"))
+    return replace(step, text=_clipped(step.text), details=details, preview=preview)
 
 
 def _kept(items: list[Item], most: int, gravity: Callable[[Item], int], *, spread: bool = False) -> list[int]:
@@ -256,11 +265,11 @@ class _Transcript:
                 yield from self._call(event, who, depth)
                 continue
             if worker is None and (request := _request(event)) and request != asked:
-                yield TranscriptLine("user", _clipped(asked := request))
+                yield TranscriptLine("user", asked := request)
             seen = event.observation
-            said = TranscriptLine(who, _clipped(messages.said(seen.output)), depth, observations=(seen.id,))
+            said = TranscriptLine(who, messages.said(seen.output), depth, observations=(seen.id,))
             if seen.level == "ERROR":
-                yield replace(said, text=_clipped(seen.status_message), badge="model error", tone="bad")
+                yield replace(said, text=seen.status_message or "", badge="model error", tone="bad")
             elif event.tokens is None:
                 yield replace(said, text=said.text or "model call", badge="no usage", tone="warn", gravity=2)
             elif said.text:
@@ -271,7 +280,7 @@ class _Transcript:
     def _call(self, call: ToolCall, who: str, depth: int) -> Iterator[TranscriptLine]:
         spawn = self.spawns.get(call)
         badge, tone = outcome_of(spawn) if spawn else ("error", "bad") if call.failed else ("", "")
-        details = {"arguments": _clipped(call.args), "result": _clipped(call.result)}
+        details = {"arguments": call.args, "result": call.result}
         gravity = _gravity(spawn) if spawn else 0
         if call.repeats:
             badge, tone, gravity = "repeated write", "bad", 2
@@ -285,9 +294,8 @@ class _Transcript:
             badge,
             tone,
             details,
-            _preview(call.args),
-            call_key(call),
-            call.kind not in ("read", "delegation") and not call.is_question,
+            action=call_key(call),
+            is_write=call.kind not in ("read", "delegation") and not call.is_question,
             observations=tuple(node.observation.id for node in nodes),
             gravity=gravity,
         )
@@ -307,12 +315,12 @@ def _request(generation: Generation) -> str:
 def _preview(args: Any) -> str:
     if not isinstance(args, dict):
         return one_line(_clipped(args), 160)
-    values = {name: as_text(value) for name, value in without_secrets(args).items() if value != ""}
+    values = {name: _clipped(value) for name, value in without_secrets(args).items() if value != ""}
     # Short values, such as a receiver and an amount, come first, so that free text cannot crowd them out.
     names = sorted(values, key=lambda name: len(values[name]) > 36)
     return one_line(" ".join(f"{name}={clip(values[name], 60)}" for name in names), 200)
 
 
 def _clipped(value: Any) -> str:
-    text = as_text(value)
+    text = safe_text(value)
     return text if len(text) <= MAX_TEXT else f"{text[:MAX_TEXT]}… ({len(text) - MAX_TEXT:,} more characters)"

@@ -214,7 +214,8 @@ class _RecordingBuilder:
     def agent(self, spawn: Spawn | None) -> RecordedAgent:
         agent = RecordedAgent()
         if spawn:
-            agent.goal, agent.job = messages.main_text(spawn.goal) or spawn.worker, self._jobs.get(spawn)
+            agent.goal = messages.main_text(spawn.goal).strip() or spawn.worker
+            agent.job = self._jobs.get(spawn)
             if spawn.generations and not (spawn.call.span and _runs_in_its_tool(spawn)):
                 agent.brief = messages.opening(spawn.generations[0].observation.input)
                 agent.node = _node_of(spawn)

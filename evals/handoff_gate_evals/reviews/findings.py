@@ -14,6 +14,7 @@ from handoff_gate_evals.display.formats import clip, counted, listed, one_line, 
 from handoff_gate_evals.reviews import advice
 from handoff_gate_evals.reviews.counts import Counts
 from handoff_gate_evals.reviews.kinds import KINDS
+from handoff_gate_evals.secrets.hiding import safe_text
 from handoff_gate_evals.traces.json_text import as_text, decoded
 
 
@@ -49,6 +50,8 @@ _FLUSH = (
     "Export whole traces, once they have ended. If the spans never arrived, flush before the process exits "
     "and raise OTEL_BSP_MAX_QUEUE_SIZE."
 )
+_SEARCHED_CHARS = 1000
+"""Secrets are hidden in far more text than is shown, since part of one would not be recognised."""
 _DOUBTS = {
     "answers": "the answers suggest that one of the two calls was turned down",
     "changed_since": "the agent may have changed the same thing in between, and got the same answer",
@@ -78,13 +81,13 @@ def _problem(
 
 
 def goal_of(spawn: Spawn, limit: int = _GOAL_CHARS) -> str:
-    """The worker's goal on one line, in at most 200 characters."""
-    return clip(_goal_line(main_text(spawn.goal)[: 4 * _GOAL_CHARS]), limit)
+    """The worker's goal on one line, without secrets and in at most 200 characters."""
+    return clip(_goal_line(main_text(spawn.goal)[:_SEARCHED_CHARS]), limit)
 
 
 @lru_cache(maxsize=256)  # A review shows each goal several times.
 def _goal_line(goal: str) -> str:
-    return one_line(goal, _GOAL_CHARS)
+    return one_line(safe_text(goal), _GOAL_CHARS)
 
 
 def _of_repeated_jobs(analysis: Analysis) -> Iterator[Problem]:
@@ -181,7 +184,7 @@ def _shown(tool: str, arguments: str) -> str:
     """Writes a tool call without its secrets, which would otherwise reach the JSON and the scores."""
     if isinstance(args := decoded(arguments), dict):
         arguments = as_text(without_secrets(args))
-    return intern(one_line(f"{tool}({arguments[:800]})", _GOAL_CHARS))
+    return intern(one_line(f"{tool}({safe_text(arguments[:_SEARCHED_CHARS])})", _GOAL_CHARS))
 
 
 def _of_spawns(analysis: Analysis, counts: Counts) -> Iterator[Problem]:
@@ -201,7 +204,7 @@ def _of_spawns(analysis: Analysis, counts: Counts) -> Iterator[Problem]:
             "Take the spawn tool away from the worker, or tell it to do its brief itself.",
         )
     if found := [each for each in spawns if each.lacked_tools]:
-        said = one_line(as_text(found[0].call.result), 120) or "no answer was recorded."
+        said = one_line(safe_text(found[0].call.result), 120) or "no answer was recorded."
         yield _problem(
             "create_agent_tools_unavailable",
             [each.node for each in found],

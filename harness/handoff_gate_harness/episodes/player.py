@@ -18,6 +18,7 @@ from handoff_gate_cohorts.settings import SCRIPTED, ModelSpec, Price, Retry
 from handoff_gate_evals.analysis.counting import count
 from handoff_gate_evals.errors import InputError
 from handoff_gate_evals.records.episode import INFRASTRUCTURE_ERROR, EpisodeRecord
+from handoff_gate_evals.secrets.hiding import HIDDEN
 from handoff_gate_evals.traces.model import Trace
 from handoff_gate_evals.traces.stored import dump_trace
 from handoff_gate_graphs.scripted import ScriptedModel
@@ -46,7 +47,7 @@ from handoff_gate_harness.models.providers import open_model
 from handoff_gate_harness.models.replies import model_identity
 from handoff_gate_harness.models.sending import with_whole_streams
 from handoff_gate_harness.recording.recording import Recorder
-from handoff_gate_harness.secrets import HIDDEN, Secrets, first_cause
+from handoff_gate_harness.secrets import Secrets, first_cause
 from handoff_gate_harness.suites.cases import CaseSuite
 from handoff_gate_harness.suites.protocol import Environment, Suite, Task
 from handoff_gate_harness.user_code.app_settings import REWRITTEN

@@ -14,7 +14,7 @@ from pydantic import ValidationError
 
 from handoff_gate_cohorts.settings import ModelSpec
 from handoff_gate_evals.errors import InputError
-from handoff_gate_evals.secrets import is_secret
+from handoff_gate_evals.secrets.names import is_secret
 from handoff_gate_evals.traces.json_text import encodable
 from handoff_gate_harness import compat
 from handoff_gate_harness.models.calls import ModelCall

@@ -18,7 +18,7 @@ from langchain_core.language_models import BaseChatModel
 from langgraph.pregel import Pregel
 from pydantic import BaseModel
 
-from handoff_gate_evals.secrets import is_secret
+from handoff_gate_evals.secrets.names import is_secret
 from handoff_gate_harness.models.metered import full_name
 from handoff_gate_harness.user_code.fingerprints import Dependency, digest
 from handoff_gate_harness.user_code.references import held_by, is_users_function

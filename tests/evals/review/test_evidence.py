@@ -290,3 +290,15 @@ def test_rewordings(shared_data, tmp_path):
     score = score_rewordings(shared_data / "delegations", tmp_path)
 
     assert (score["found"] >= 23, score["false"], score["possible, and no repeat"]) == (True, 0, 0), score
+
+
+@pytest.mark.parametrize("by_one_agent", [False, True])
+@pytest.mark.parametrize("declined", range(3))
+def test_a_declined_payment_does_not_hide_the_two_that_went_through(reviewed, declined, by_one_agent):
+    calls = [(*ALICE, "Insufficient funds" if n == declined else f"Receipt {n}") for n in range(3)]
+    jobs = [Job("Pay Alice", calls)] if by_one_agent else [Job("Pay Alice", [call]) for call in calls]
+    result = reviewed(played(*jobs))
+    [repeat] = [finding for finding in result.findings if finding.kind == "repeated_write"]
+
+    assert figures(result)[2] == 1
+    assert repeat.fix.startswith('First make "pay" answer with an error') is not by_one_agent

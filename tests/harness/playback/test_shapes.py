@@ -2,7 +2,8 @@
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from typing import Literal
+from typing import Annotated, Literal
+from uuid import UUID
 
 import pytest
 from langchain.agents import create_agent
@@ -21,7 +22,7 @@ from langgraph.pregel.remote import RemoteGraph
 from langgraph.types import Command, Send
 from langgraph_swarm import create_handoff_tool, create_swarm
 from openai import OpenAI
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from handoff_gate import HandoffGate, WorkerCap, WriteOnce
 from handoff_gate.testing import call, scripted_model
@@ -441,6 +442,33 @@ def test_writes_that_differ_only_in_a_secret_stay_different(app, cases_of, play,
 
     assert (len(records["before"].failed_tests), outcome(records["after"])) == (1, ([], {}))
     assert [card for card in (first, second) if str(card) in cases.read_text()] == []
+
+
+@pytest.mark.parametrize(
+    ("kind", "secret"),
+    [
+        (UUID, "7f3a9c1e-5b2d-4e8f-a6c0-1d9b3e7f5a2c"),
+        (Annotated[str, Field(pattern="^tok_")], "tok_1Nq8Zk2eZvKYlo2C"),
+        (Annotated[int, Field(ge=100_000, le=999_999)], 482913),
+    ],
+    ids=["uuid", "pattern", "number"],
+)
+def test_a_hidden_secret_passes_the_tools_schema(app, cases_of, play, kind, secret):
+    @tool
+    def charge(card_secret: kind, note: str) -> str:
+        """Charge a card."""
+        return "charged"
+
+    def agent(*middleware):
+        turn = [("charge", {"card_secret": secret, "note": f"With {secret}"})]
+        return create_agent(app.planner_model(turn, turn), [charge], middleware=middleware)
+
+    cases = cases_of(agent())
+    records = play(cases, before=agent(), after=agent(WriteOnce("charge")))
+
+    [failure] = records["before"].failed_tests
+    assert (failure.endswith("was made 2 times"), outcome(records["after"])) == (True, ([], {}))
+    assert str(secret) not in cases.read_text()
 
 
 def launcher_that_also(app, act):

@@ -5,6 +5,7 @@ name is, the less the value has to look the part.
 """
 
 import re
+from functools import lru_cache
 
 _SURE = (
     r"[a-z]*(password|passwd|passphrase|passcode|secret|apikey)|pass|pwd|pw|pat|authorization|bearer"
@@ -27,8 +28,9 @@ _ABOUT_A_SECRET = re.compile(
 )
 _STAGE = re.compile(r"( (prod|production|staging|dev|test|live|old|new|base|value))+$")
 _SCHEME = re.compile(r"(?i)(bearer|basic|token) +\S+")
+KEY_PREFIX = r"(?:sk|rk|gsk|hf|gh[opsu]|github_pat|glpat|xox[abps]|xai|tvly|lsv2|pplx|whsec)[-_]"
 _KNOWN_SHAPE = re.compile(
-    r"(sk|rk|gsk|hf|gh[opsu]|github_pat|glpat|xox[abps]|xai|tvly|lsv2|pplx|whsec)[-_]\S+|AIza\S+"
+    rf"{KEY_PREFIX}\S+|AIza\S+"
     r"|(eyJ[\w-]+|SG)\.[\w-]+\.[\w-]+"  # a JSON Web Token, or SendGrid's key
     r"|\d+:AA[\w-]{33}"  # a Telegram bot's token
     r"|(?s:\s*-----BEGIN [A-Z ]*PRIVATE KEY-----.+)"
@@ -43,8 +45,7 @@ _SHORTEST_RANDOM, _LONGEST_WORDS, _LONGEST_PLAIN = 8, 24, 15
 def is_secret(name: str, given: object) -> bool:
     """Whether what is `given` under `name` is a credential, or a table of them."""
     value = str(given)
-    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()
-    words = _STAGE.sub("", " ".join(re.findall("[a-z]+", spaced)))
+    words = _words_of(name)
     if _AWS_KEY_ID.fullmatch(value):  # It can consist of letters alone, and so pass for a word.
         return True
     if (_KNOWN_SHAPE.fullmatch(value) or _CREDENTIAL_ID.search(words)) and looks_random(value):
@@ -58,6 +59,12 @@ def is_secret(name: str, given: object) -> bool:
         return bool(is_likely)
     mixes_letters_and_digits = re.fullmatch(r"(?=.*\d)(?=.*[A-Za-z]).{6,}", value)
     return bool(is_likely and " " not in value and (len(value) > _LONGEST_PLAIN or mixes_letters_and_digits))
+
+
+@lru_cache(maxsize=1024)  # An app's tools use the same few names again and again.
+def _words_of(name: str) -> str:
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()
+    return _STAGE.sub("", " ".join(re.findall("[a-z]+", spaced)))
 
 
 def looks_random(text: str) -> bool:

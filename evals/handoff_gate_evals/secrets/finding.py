@@ -1,0 +1,157 @@
+"""Finds the secrets in settings, in the environment, and in what users, models and tools have said."""
+
+import os
+import re
+from base64 import b64encode
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
+from typing import Any
+from urllib.parse import unquote
+
+from handoff_gate_evals.secrets.names import KEY_PREFIX, is_secret, looks_random
+from handoff_gate_evals.traces.json_text import as_text, decoded
+from handoff_gate_rules.values import leaves
+
+SURELY_NO_WORD = 12
+"""A shorter secret of only letters or digits can be part of a word, and is hidden where it stands apart."""
+
+PRIVATE_TABLE = re.compile(r"env|.*headers|.*query|cookies")
+IDENTIFIERS = ("name", "tasks", "profile_tasks", "baseline", "suite", "graph")
+
+LOGIN = re.compile(r"(?<=://)([^/\s:@]*)(?::(\S{0,2000}?))?@(?=[^@\s/]*(?:[/\s?]|$))")
+_ASSIGNMENT = re.compile(r"""(?<![\w-])([\w-]+)\\?["']?\s*[=:]\s*""")
+_ASSIGNED = re.compile(r"""(?i)"([^"]*)"|'([^']*)'|((?:(?:bearer|basic|token) +)?[^\s&;,"']+)""")
+_FLAG = re.compile(r"(?<!\S)(--?[\w-]+) +(?=[^\s-])")
+VARIABLE = re.compile(r"\$\{(\w+)\}")
+_ADDRESS = re.compile(r"(https?://[^/\s]+)/([^\s\"']+)")
+
+_PASSWORD_OF_AN_ADDRESS = re.compile(r'://[^/\s:@"]*+:([^/\s@"\\]{8,}+)@')
+KEY_HINT = re.compile(
+    rf"{KEY_PREFIX}[\w-]{{12}}|AIza|A[KSBC][IC]A|SG\.|:AA|PRIVATE KEY|{_PASSWORD_OF_AN_ADDRESS.pattern}"
+)
+"""Any text in which `keys_in` finds something has this. It is far quicker to look for."""
+_PRIVATE_KEY = re.compile(r"-----BEGIN [A-Z ]*PRIVATE KEY-----.+?(?:-----END [A-Z ]*-----|\Z)", re.DOTALL)
+_LONG_WORD = re.compile(r"(Bearer )?([\w.~+/=-]{15,}\w)")
+_WORD_OF_AN_ADDRESS = re.compile(r"(?<!\d)\d+:AA[\w-]{33}|(?!(?<=\\)[nrt])[\w.-]{15,}\w")
+_NAME_AND_VALUE = re.compile(
+    r"""(?i)["'](?:name|key)["']: ?["']([\w-]++)["'], ?["']value["']: ?["']([^"']++)"""
+)
+_NAMED_VALUES = (
+    re.compile(r"(?<![\w-])([\w-]++)[*`]*+:[*`]*+ ++(?!(?i:bearer|basic|token) )`?([^\s`]*[^\s`.,;])"),
+    re.compile(r"<([\w-]++)>([^<]++)</"),
+)
+"""A name and its value in Markdown, as in `**Password:** a&b`, and in XML."""
+_LIKELY_PASSWORDS = (
+    re.compile(r"(?i)pass(?:word|code|phrase) (?:is )?[`'\"]?([^\s`'\"]*[^\s`'\".,;])"),
+    re.compile(r" (?:-u|--user) ['\"]?[^\s:]++:([^\s'\"]++)"),
+    re.compile(r":([^\s:@]++)@tcp\("),
+)
+"""What these match is a password only if it has a digit."""
+_ESCAPED_QUOTE = re.compile(r'(?<!\\)\\++"')
+
+
+def in_content(content: Any) -> Iterator[str]:
+    """The secrets in text or JSON-like data that a name, a shape or the text around them gives away."""
+    with suppress(RecursionError):  # In JSON that is nested so deeply, only the rules for text apply.
+        yield from in_settings(content)
+        for path, text in leaves(content):
+            yield from _in_field(path, text)
+    for name, value in _NAME_AND_VALUE.findall(as_text(content)):
+        if is_secret(name, value):
+            yield value
+
+
+def _in_field(path: str, text: str) -> Iterator[str]:
+    *tables, name = path.split(".")
+    is_in_secret_table = any(is_secret(table, {}) for table in tables)
+    if is_in_secret_table and " " not in text and looks_random(text):
+        yield text
+    if text.isdecimal() and is_secret(name, text):
+        yield text
+    yield from _in_prose(text)
+    if (inner := decoded(text)) is not text:
+        yield from in_content(inner)
+    elif '\\"' in text:  # It quotes JSON.
+        yield from in_content(_ESCAPED_QUOTE.sub('"', text))
+
+
+def _in_prose(text: str) -> Iterator[str]:
+    yield from keys_in(text)
+    for scheme, word in _LONG_WORD.findall(text):
+        if is_secret("token" if scheme else "", word):
+            yield word
+    for pattern in _NAMED_VALUES:
+        yield from (value for name, value in pattern.findall(text) if is_secret(name, value))
+    for pattern in _LIKELY_PASSWORDS:
+        yield from (word for word in pattern.findall(text) if re.search(r"\d", word))
+
+
+def keys_in(text: str) -> Iterator[str]:
+    """The lasting credentials that their shape alone gives away. A session's JSON Web Token is not one."""
+    if not KEY_HINT.search(text):
+        return
+    yield from _PRIVATE_KEY.findall(text)
+    yield from (word for word in _PASSWORD_OF_AN_ADDRESS.findall(text) if re.search(r"\d", word))
+    for word in _WORD_OF_AN_ADDRESS.findall(text):
+        if not word.startswith("eyJ") and is_secret("", word):
+            yield word
+
+
+def looks_generated(value: str) -> bool:
+    return len(value) >= 8 and bool(re.fullmatch(r"(?=.*\d)(?=.*[A-Za-z])[\w+=.~-][\w+/=.~-]*", value))
+
+
+def with_flags(items: list[Any], name: str) -> Iterator[tuple[str, Any]]:
+    """Each item with the name that it goes by, which for a command's argument is the flag before it."""
+    for before, item in zip(["", *items], items, strict=False):
+        follows_flag = re.fullmatch(r"--?[\w-]+", str(before)) and not str(item).startswith("--")
+        yield before if follows_flag else name, item
+
+
+def in_settings(value: Any, name: str = "", *, is_private: bool = False) -> Iterator[str]:
+    if isinstance(value, Mapping):
+        for key, item in value.items():
+            yield from in_settings(item, key, is_private=bool(PRIVATE_TABLE.fullmatch(name)))
+    elif isinstance(value, list):
+        for flag, item in with_flags(value, name):
+            yield from in_settings(item, flag)
+    elif isinstance(value, str) and name == "api_key_env":
+        yield os.environ.get(value, "")
+    elif isinstance(value, str) and name not in IDENTIFIERS:
+        passed_on = [os.environ.get(variable, "") for variable in VARIABLE.findall(value)]
+        yield from (each for each in passed_on if is_private or looks_generated(each))
+        value = VARIABLE.sub(lambda found: os.environ.get(found[1], ""), value)
+        if is_secret(name, value) or (is_private and looks_generated(value)):
+            yield value
+        yield from in_text(value, name)
+
+
+def in_text(text: str, name: str) -> Iterator[str]:
+    """The secrets in an address, a connection string, a header line, a command line or a piece of JSON."""
+    for user, password in LOGIN.findall(text):
+        if password == user and not looks_random(user):  # `shop:shop` must not hide every "shop".
+            yield f"{user}:{password}"
+        elif password:
+            yield from (password, unquote(password), b64encode(os.fsencode(f"{user}:{password}")).decode())
+        elif looks_generated(user):
+            yield user
+    for named in (*_ASSIGNMENT.finditer(text), *_FLAG.finditer(text)):
+        assigned = _ASSIGNED.match(text, named.end())
+        if assigned and is_secret(named[1], value := "".join(assigned.groups(""))):
+            yield value
+    for host, path in _ADDRESS.findall(text):
+        # Whoever knows a webhook's address can post to it, so its path is the key.
+        if "hook" in f"{name} {host} {path}".lower():
+            parts = [part for part in re.split("[/?&=]", path) if looks_random(part)]
+            yield from parts
+            if parts or ("hook" in f"{name} {host}".lower() and len(path) >= SURELY_NO_WORD):
+                yield path
+
+
+def in_environment(variables: Collection[tuple[str, str]]) -> Iterator[str]:
+    """A password that only repeats its user's name is a local default, and often the app's own name."""
+    users = {value for name, value in variables if name.upper().endswith(("USER", "USERNAME"))}
+    for name, value in variables:
+        if is_secret(name, value) and (value not in users or looks_random(value)):
+            yield value
+        yield from in_text(value, name)
