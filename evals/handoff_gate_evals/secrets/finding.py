@@ -52,11 +52,12 @@ _ESCAPED_QUOTE = re.compile(r'(?<!\\)\\++"')
 
 def in_content(content: Any) -> Iterator[str]:
     """The secrets in text or JSON-like data that a name, a shape or the text around them gives away."""
-    with suppress(RecursionError):  # In JSON that is nested so deeply, only the rules for text apply.
-        yield from in_settings(content)
-        for path, text in leaves(content):
+    with suppress(RecursionError):  # In JSON that is nested so deeply, only the rules below apply.
+        yield from in_settings(data := decoded(content))
+        for path, text in leaves(data):
             yield from _in_field(path, text)
-    for name, value in _NAME_AND_VALUE.findall(as_text(content)):
+    yield from keys_in(whole := as_text(content))  # A key may also be the name of a field.
+    for name, value in _NAME_AND_VALUE.findall(whole):
         if is_secret(name, value):
             yield value
 
