@@ -8,7 +8,7 @@ import glob
 import json
 import os
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from fnmatch import fnmatchcase
 from functools import lru_cache
 from typing import Any, TypeVar
@@ -18,18 +18,17 @@ from pydantic import SecretStr
 from handoff_gate_evals.display.formats import one_line
 from handoff_gate_evals.secrets.finding import (
     IDENTIFIERS,
-    KEY_HINT,
     LOGIN,
     PRIVATE_TABLE,
     VARIABLE,
     in_environment,
     in_settings,
     in_text,
-    keys_in,
     looks_generated,
     with_flags,
 )
-from handoff_gate_evals.secrets.hiding import HIDDEN, hide, pattern_of, spellings_of
+from handoff_gate_evals.secrets.hiding import HIDDEN, pattern_of, spellings_of
+from handoff_gate_evals.secrets.known_keys import may_hold_known_key, without_known_keys
 from handoff_gate_evals.secrets.names import is_secret
 from handoff_gate_harness.env_files import env_file_settings
 
@@ -39,10 +38,10 @@ _ever_given: set[str] = set()
 
 
 class Secrets:
-    """The secrets of the environment, and of a cohort if its settings are given."""
+    """The secrets of the environment, those in a cohort's `settings`, and any that the caller has `found`."""
 
-    def __init__(self, settings: Mapping[str, Any] | None = None) -> None:
-        self._given = frozenset(in_settings(settings or {}))
+    def __init__(self, settings: Mapping[str, Any] | None = None, *, found: Iterable[str] = ()) -> None:
+        self._given = frozenset([*in_settings(settings or {}), *found])
         self.read_environment()
 
     def read_environment(self) -> None:
@@ -63,7 +62,7 @@ class Secrets:
         """Text or JSON-like data with `mask` for each secret. Field names stay, as does text in `keep`."""
         found: Any = value
         if isinstance(value, str):
-            found = value if value in keep else _without_known_keys(self._pattern.sub(mask, value))
+            found = value if value in keep else without_known_keys(self._pattern.sub(mask, value))
         elif isinstance(value, dict):
             # A tool can also list keys as the names of a table. No field's name looks like one.
             found = {}
@@ -77,7 +76,7 @@ class Secrets:
     def occur_in(self, stored_json: bytes) -> bool:
         """Whether `scrub` could change the data. It saves walking a large trace that holds no secret."""
         has_own_secret = any(form in stored_json for form in self._stored_forms)
-        return has_own_secret or KEY_HINT.search(stored_json.decode()) is not None
+        return has_own_secret or may_hold_known_key(stored_json.decode())
 
     def describe(self, error: BaseException) -> str:
         """One short line about `error`, safe to store and to print."""
@@ -87,11 +86,7 @@ class Secrets:
 
 def scrub_any(text: str) -> str:
     """`text` without any secret that this process knows of."""
-    return _without_known_keys(_matchers(frozenset(_ever_given), _variables())[0].sub(HIDDEN, text))
-
-
-def _without_known_keys(text: str) -> str:
-    return hide(text, keys_in(text))
+    return without_known_keys(_matchers(frozenset(_ever_given), _variables())[0].sub(HIDDEN, text))
 
 
 def excerpt(text: str, limit: int) -> str:

@@ -209,11 +209,10 @@ class TurnLog:
             self._read_results(adopted, messages)
         await self.save(*adopted, also=("content", "writes"))
 
-    async def inherit(self, last: "TurnLog", *, only_its_own: bool = False) -> None:
-        """Takes over what the cut-off turn before this one did, and what that had taken over itself."""
+    async def inherit(self, last: "TurnLog") -> None:
+        """Takes over what the turn before this one did, since that turn was cut off."""
         with last.lock:
             done = [each for each in last.attempts() if each.launched or each.succeeded or each.writes]
-            done = [each for each in done if not (only_its_own and each.is_inherited)]
             rows = {each.key: dump(each, (*FIELDS, "content", "writes")) for each in done}
         for row in rows.values():
             row["notes"] = {**row.get("notes", {}), IN_LEDGER: False}

@@ -332,3 +332,21 @@ def test_a_key_that_only_a_tool_knows_stays_out_of_the_run_folder(tmp_path):
 
     assert result.report.summary["arms"]["app"]["strict_passes"] == 1
     assert (token in stored, password in stored, "billing:(hidden)@db" in stored) == (False, False, True)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Use xai-grok2vision1212 on sk-SK-translations-of-the-shop-8f3a9c1e.json in ASIAPACIFICREGION001.",
+        "See task-8f3a9c1e5b2d4e8fa6c01d9b at https://shop.example:8080?user=bob1@shop.example.",
+        "The file begins with -----BEGIN PRIVATE KEY----- and is in the vault.",
+    ],
+    ids=["names", "address", "first line"],
+)
+def test_text_that_only_resembles_a_key_is_stored_whole(text):
+    assert Secrets().scrub(text) == text
+
+
+def test_two_keys_of_a_known_shape_stay_different():
+    masks = {Secrets().scrub(f"ghp_Ab3De6Gh9Jk2Mn5Pq8St1Vw4Yz7Bc0E{end}") for end in "fg"}
+    assert [mask.startswith("(hidden)") for mask in masks] == [True, True]

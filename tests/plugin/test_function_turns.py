@@ -43,25 +43,20 @@ def endings(app, requests):
             yield type(error).__name__
 
 
-def test_a_hold_that_nobody_answers_does_not_fail_every_later_request(bank):
+def test_a_caller_that_keeps_retrying_a_cut_off_turn_stays_held(bank):
     app = chain(paying(bank), failing_once(), saver=InMemorySaver())
-    requests = ["Pay for May.", "Continue.", "Pay for June.", "Pay for July."]
-    assert list(endings(app, requests)) == ["ConnectionError", "NotStarted", "done", "done"]
-    assert len(bank.paid) == 3
-
-
-def test_a_caller_that_only_retries_its_request_stays_held(bank):
-    app = chain(paying(bank), failing_once(), saver=InMemorySaver())
-    assert list(endings(app, ["Pay for May."] * 4)) == ["ConnectionError", *["NotStarted"] * 3]
+    requests = ["Pay for May.", "Continue.", "Pay for May.", "Pay for May."]
+    assert list(endings(app, requests)) == ["ConnectionError", *["NotStarted"] * 3]
     assert len(bank.paid) == 1
 
 
-def test_a_turn_that_ended_in_a_hold_still_hands_on_its_own_jobs(bank):
-    pay = HandoffGate("work").function(bank.work)
-    goals = iter([["pay Alice"], ["pay Bob", "pay Alice"], ["pay Bob"]])
-    app = chain(lambda _: [*map(pay, next(goals))] and None, failing_once(), saver=InMemorySaver())
-    assert list(endings(app, ["One.", "Two.", "Three."])) == ["ConnectionError", "NotStarted", "NotStarted"]
-    assert bank.paid == ["pay Alice", "pay Bob"]
+def test_a_turn_that_ends_well_after_the_hold_frees_the_job(bank):
+    pay = HandoffGate("work").function(bank.work, on_block=str)
+    app = chain(lambda _: pay("pay Alice") and None, failing_once(), saver=InMemorySaver())
+    assert list(endings(app, ["Pay for May.", "Continue."])) == ["ConnectionError", "done"]
+    assert len(bank.paid) == 1
+    run_sync(app, "Pay for June.")
+    assert len(bank.paid) == 2
 
 
 def test_subgraphs_share_a_turn_that_the_app_names(bank):

@@ -291,3 +291,20 @@ def test_a_planner_whose_node_is_retried_pays_once(run, build, bank, any_saver, 
     builder = StateGraph(MessagesState).add_node("team", team, retry_policy=retries).add_edge(START, "team")
     result = run(builder.compile(any_saver))
     assert (errors, len(bank.paid), "receipt 1" in answers(result)[-1].text) == ([], 1, True)
+
+
+def test_an_edit_of_continue_does_not_forget_the_turn_that_was_cut_off(run, bank):
+    steps = iter([launch(), ConnectionError(), ConnectionError(), launch(), "done"])
+
+    def script(_):
+        if isinstance(step := next(steps), Exception):
+            raise step
+        return step
+
+    app = agent(Model(script=script), [bank.launch], HandoffGate("launch"))
+    for given in (ask(), ask("Contnue.", id="m2")):
+        with pytest.raises(ConnectionError):
+            run(app, given)
+    app.update_state(thread(), ask("Continue.", id="m2"))
+    result = run(app, None)
+    assert (result["messages"][-1].text, len(bank.paid)) == ("done", 1)

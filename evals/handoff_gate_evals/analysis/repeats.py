@@ -72,7 +72,8 @@ def _mark_turn(turn: AgentTurn, is_langgraph: bool) -> None:
         if not call.original:
             others = [each for each in in_doubt[earlier][-_LOOK_BACK:] if each.worker is not call.worker]
             call.original, call.doubt = surest_original(call, [earlier, *others])
-            in_doubt[earlier] += [call] if call.doubt else []
+            if call.doubt:  # Either may have been declined, so a third is compared with both.
+                in_doubt[earlier].append(call)
     finished = _Finished(play)
     for spawn in turn.spawns:
         for call, first in finished.unknown_calls_repeated_by(spawn):

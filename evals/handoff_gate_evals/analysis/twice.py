@@ -37,28 +37,33 @@ def mark_own_repeats(calls: list[ToolCall], turns: Turns) -> None:
         if call.kind != "write":
             others.append(call)
         elif not call.repeats:
-            tries = made.setdefault((call.worker or turns.of(call), call.key), [])
+            tries = made.setdefault(name := (call.worker or turns.of(call), call.key), [])
             if not tries:
                 tries.append(call)
                 continue
-            first, doubt = surest_original(call, tries[::-1])
+            first, doubt = surest_original(call, tries)
             since = [each for each in others if each.position >= first.position]
-            if not any(_removes(each, first, call) for each in since):
+            removals = [each for each in since if _UNDOES.search((each.key or b"")[:200])]
+            if not any(_names_a_value(each, first) for each in removals):
                 # An answer of its own, such as a new id, would show that there are now two.
                 may_be_meant = call.result == first.result and any(_may_change(each, first) for each in since)
+                may_be_meant |= any(_names_its_id(each, first, call) for each in removals)
                 call.original = first
                 call.doubt = "changed_since" if may_be_meant else doubt
-            if call.doubt == "answers":
-                tries[:] = [*tries[-_LOOK_BACK:], call]
+            if call.doubt == "answers":  # Either may have been declined, so a third is compared with both.
+                made[name] = [call, *tries[:_LOOK_BACK]]
             elif not call.repeats:
-                tries[:] = [call]
+                made[name] = [call]
 
 
 def surest_original(call: ToolCall, earlier: list[ToolCall]) -> tuple[ToolCall, Doubt | None]:
     """The first of `earlier`, unless that leaves a doubt and another does not: it may have been declined."""
     if doubt := _doubt_about(earlier[0], call):
+        was_declined = not _OBSTACLES.isdisjoint(_WORD.findall(as_text(earlier[0].result)[:200].lower()))
         for other in earlier[1:]:
-            if other.fate == "done" and not _doubt_about(other, call):
+            # Two equal answers may be two refusals. Two that differ, as receipts do, are two writes.
+            is_another = was_declined or other.result != call.result
+            if is_another and other.fate == "done" and not _doubt_about(other, call):
                 return other, None
     return earlier[0], doubt
 
@@ -90,13 +95,13 @@ def _own_words(call: ToolCall) -> set[str]:
     return set(said).difference(given)
 
 
-def _removes(call: ToolCall, first: ToolCall, again: ToolCall) -> bool:
-    """Whether a call cancels the first of two equal writes. Its id is what only the first answer has."""
-    if not _UNDOES.search((call.key or b"")[:200]):
-        return False
+def _names_its_id(call: ToolCall, first: ToolCall, again: ToolCall) -> bool:
+    """Whether a call may name the first of two equal writes. Its id is what only the first answer has."""
     first_answer, second_answer = (_TERM.findall(as_text(each.result)) for each in (first, again))
     ids = set(first_answer).difference(second_answer)
-    return _names_a_value(call, first) or any(value in ids for _, value in leaves(call.args))
+    # A bare number may as well be a quantity, unless its argument is named as an id.
+    named = (value for name, value in leaves(call.args) if not value.isdecimal() or "id" in name_words(name))
+    return not ids.isdisjoint(named)
 
 
 def _may_change(call: ToolCall, write: ToolCall) -> bool:

@@ -14,6 +14,7 @@ from handoff_gate_evals.display.formats import clip, counted, one_line, without_
 from handoff_gate_evals.display.outcomes import outcome_of
 from handoff_gate_evals.display.page import render
 from handoff_gate_evals.secrets.hiding import safe_text
+from handoff_gate_evals.traces.json_text import as_text
 
 MAX_STEPS = 300
 """Model calls and tool calls shown for one trace. With more, those that show a fault come first."""
@@ -133,9 +134,9 @@ def _drawn(analysis: Analysis, steps: list[TranscriptLine]) -> Markup:
 
 def _as_shown(step: TranscriptLine) -> TranscriptLine:
     """A step without its secrets, and then cut to size."""
-    details = {name: _clipped(value) for name, value in step.details.items()}
+    details = {name: _safe_excerpt(value) for name, value in step.details.items()}
     preview = _preview(step.details.get("arguments"))
-    return replace(step, text=_clipped(step.text), details=details, preview=preview)
+    return replace(step, text=_safe_excerpt(step.text), details=details, preview=preview)
 
 
 def _kept(items: list[Item], most: int, gravity: Callable[[Item], int], *, spread: bool = False) -> list[int]:
@@ -314,13 +315,16 @@ def _request(generation: Generation) -> str:
 
 def _preview(args: Any) -> str:
     if not isinstance(args, dict):
-        return one_line(_clipped(args), 160)
-    values = {name: _clipped(value) for name, value in without_secrets(args).items() if value != ""}
+        return one_line(_safe_excerpt(args), 160)
+    values = {name: _safe_excerpt(value) for name, value in without_secrets(args).items() if value != ""}
     # Short values, such as a receiver and an amount, come first, so that free text cannot crowd them out.
     names = sorted(values, key=lambda name: len(values[name]) > 36)
     return one_line(" ".join(f"{name}={clip(values[name], 60)}" for name in names), 200)
 
 
-def _clipped(value: Any) -> str:
-    text = safe_text(value)
-    return text if len(text) <= MAX_TEXT else f"{text[:MAX_TEXT]}… ({len(text) - MAX_TEXT:,} more characters)"
+def _safe_excerpt(value: Any) -> str:
+    """Secrets are hidden in more text than is shown, since part of one would not be recognised."""
+    whole = as_text(value)
+    text = safe_text(whole[: 4 * MAX_TEXT])
+    left_out = max(len(text) - MAX_TEXT, 0) + len(whole[4 * MAX_TEXT :])
+    return f"{text[:MAX_TEXT]}… ({left_out:,} more characters)" if left_out else text

@@ -54,7 +54,7 @@ _SEARCHED_CHARS = 1000
 """Secrets are hidden in far more text than is shown, since part of one would not be recognised."""
 _DOUBTS = {
     "answers": "the answers suggest that one of the two calls was turned down",
-    "changed_since": "the agent may have changed the same thing in between, and got the same answer",
+    "changed_since": "the agent may have changed or removed the same thing in between",
     "same_path": "both calls create the same path, so the second may only have replaced the first",
 }
 _TOLD = ("spawn_attempts", "workers", "gate_returns", "refusals", "duplicate_workers")
@@ -204,7 +204,10 @@ def _of_spawns(analysis: Analysis, counts: Counts) -> Iterator[Problem]:
             "Take the spawn tool away from the worker, or tell it to do its brief itself.",
         )
     if found := [each for each in spawns if each.lacked_tools]:
-        said = one_line(safe_text(found[0].call.result), 120) or "no answer was recorded."
+        said = (
+            one_line(safe_text(as_text(found[0].call.result)[:_SEARCHED_CHARS]), 120)
+            or "no answer was recorded."
+        )
         yield _problem(
             "create_agent_tools_unavailable",
             [each.node for each in found],

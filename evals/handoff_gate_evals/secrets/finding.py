@@ -1,4 +1,7 @@
-"""Finds the secrets in settings, in the environment, and in what users, models and tools have said."""
+"""Finds the secrets in settings, in the environment, and in what users, models and tools have said.
+
+A secret that is found here is hidden wherever it stands, so in prose a value must also look the part.
+"""
 
 import os
 import re
@@ -8,7 +11,7 @@ from contextlib import suppress
 from typing import Any
 from urllib.parse import unquote
 
-from handoff_gate_evals.secrets.names import KEY_PREFIX, is_secret, looks_random
+from handoff_gate_evals.secrets.names import PRIVATE_KEY, is_secret, looks_random
 from handoff_gate_evals.traces.json_text import as_text, decoded
 from handoff_gate_rules.values import leaves
 
@@ -25,19 +28,14 @@ _FLAG = re.compile(r"(?<!\S)(--?[\w-]+) +(?=[^\s-])")
 VARIABLE = re.compile(r"\$\{(\w+)\}")
 _ADDRESS = re.compile(r"(https?://[^/\s]+)/([^\s\"']+)")
 
-_PASSWORD_OF_AN_ADDRESS = re.compile(r'://[^/\s:@"]*+:([^/\s@"\\]{8,}+)@')
-KEY_HINT = re.compile(
-    rf"{KEY_PREFIX}[\w-]{{12}}|AIza|A[KSBC][IC]A|SG\.|:AA|PRIVATE KEY|{_PASSWORD_OF_AN_ADDRESS.pattern}"
-)
-"""Any text in which `keys_in` finds something has this. It is far quicker to look for."""
-_PRIVATE_KEY = re.compile(r"-----BEGIN [A-Z ]*PRIVATE KEY-----.+?(?:-----END [A-Z ]*-----|\Z)", re.DOTALL)
-_LONG_WORD = re.compile(r"(Bearer )?([\w.~+/=-]{15,}\w)")
-_WORD_OF_AN_ADDRESS = re.compile(r"(?<!\d)\d+:AA[\w-]{33}|(?!(?<=\\)[nrt])[\w.-]{15,}\w")
+_LONG_WORD = re.compile(r"(Bearer )?([\w.~+/=-]{16,}+)")
+_WORD_WITHOUT_SLASH = re.compile(r"(?<!\d)\d++:AA[\w-]{33}|(?!(?<=\\)[nrt])[\w.-]{16,}+")
+"""It finds a key inside an address, such as a Telegram bot's."""
 _NAME_AND_VALUE = re.compile(
     r"""(?i)["'](?:name|key)["']: ?["']([\w-]++)["'], ?["']value["']: ?["']([^"']++)"""
 )
 _NAMED_VALUES = (
-    re.compile(r"(?<![\w-])([\w-]++)[*`]*+:[*`]*+ ++(?!(?i:bearer|basic|token) )`?([^\s`]*[^\s`.,;])"),
+    re.compile(r"(?<![\w-])([\w-]++)[*`]*+:[*`]*+ ++`?([^\s`]*[^\s`.,;])"),
     re.compile(r"<([\w-]++)>([^<]++)</"),
 )
 """A name and its value in Markdown, as in `**Password:** a&b`, and in XML."""
@@ -46,7 +44,6 @@ _LIKELY_PASSWORDS = (
     re.compile(r" (?:-u|--user) ['\"]?[^\s:]++:([^\s'\"]++)"),
     re.compile(r":([^\s:@]++)@tcp\("),
 )
-"""What these match is a password only if it has a digit."""
 _ESCAPED_QUOTE = re.compile(r'(?<!\\)\\++"')
 
 
@@ -56,7 +53,7 @@ def in_content(content: Any) -> Iterator[str]:
         yield from in_settings(data := decoded(content))
         for path, text in leaves(data):
             yield from _in_field(path, text)
-    yield from keys_in(whole := as_text(content))  # A key may also be the name of a field.
+    yield from _keys_in(whole := as_text(content))  # A key may also be the name of a field.
     for name, value in _NAME_AND_VALUE.findall(whole):
         if is_secret(name, value):
             yield value
@@ -77,25 +74,24 @@ def _in_field(path: str, text: str) -> Iterator[str]:
 
 
 def _in_prose(text: str) -> Iterator[str]:
-    yield from keys_in(text)
+    yield from _keys_in(text)
     for scheme, word in _LONG_WORD.findall(text):
-        if is_secret("token" if scheme else "", word):
+        if is_secret("token" if scheme else "", word := word.rstrip(".~+/=-")):
             yield word
-    for pattern in _NAMED_VALUES:
-        yield from (value for name, value in pattern.findall(text) if is_secret(name, value))
-    for pattern in _LIKELY_PASSWORDS:
-        yield from (word for word in pattern.findall(text) if re.search(r"\d", word))
+    named = [value for each in _NAMED_VALUES for name, value in each.findall(text) if is_secret(name, value)]
+    likely = [word for each in _LIKELY_PASSWORDS for word in each.findall(text)]
+    yield from filter(_could_be_a_password, [*named, *likely])
 
 
-def keys_in(text: str) -> Iterator[str]:
-    """The lasting credentials that their shape alone gives away. A session's JSON Web Token is not one."""
-    if not KEY_HINT.search(text):
-        return
-    yield from _PRIVATE_KEY.findall(text)
-    yield from (word for word in _PASSWORD_OF_AN_ADDRESS.findall(text) if re.search(r"\d", word))
-    for word in _WORD_OF_AN_ADDRESS.findall(text):
-        if not word.startswith("eyJ") and is_secret("", word):
-            yield word
+def _keys_in(text: str) -> Iterator[str]:
+    """The secrets that their shape alone gives away."""
+    yield from PRIVATE_KEY.findall(text)
+    words = (word.rstrip(".-") for word in _WORD_WITHOUT_SLASH.findall(text))
+    yield from (word for word in words if is_secret("", word))
+
+
+def _could_be_a_password(word: str) -> bool:
+    return len(word) >= 8 and any(map(str.isdigit, word)) and any(map(str.isalpha, word))
 
 
 def looks_generated(value: str) -> bool:

@@ -11,7 +11,6 @@ from urllib.parse import quote, unquote
 
 from handoff_gate_evals.secrets.finding import SURELY_NO_WORD, in_content, in_environment
 from handoff_gate_evals.secrets.names import looks_random
-from handoff_gate_evals.traces.json_text import as_text
 from handoff_gate_rules.results import ENDINGS_BY_STATUS
 
 HIDDEN = "(hidden)"
@@ -30,19 +29,16 @@ _OUTCOME = re.compile(
 _SCHEME = re.compile(r"(?i)\b(?:bearer|basic|token) +(\S+)$")
 
 
-def safe_text(content: object) -> str:
-    """Text or JSON-like data as a text to show, without its own secrets and those of the environment."""
-    return _exported_secrets().sub(HIDDEN, hide(as_text(content), in_content(content)))
+def safe_text(text: str) -> str:
+    """A text to show, which may be JSON, without its own secrets and those of the environment."""
+    if forms := spellings_of(in_content(text)):
+        text = pattern_of(forms).sub(HIDDEN, text)
+    return _exported_secrets().sub(HIDDEN, text)
 
 
 @cache
 def _exported_secrets() -> re.Pattern[str]:
     return pattern_of(spellings_of(in_environment(list(os.environ.items()))))
-
-
-def hide(text: str, secrets: Iterable[str]) -> str:
-    forms = spellings_of(secrets)
-    return pattern_of(forms).sub(HIDDEN, text) if forms else text
 
 
 def spellings_of(secrets: Iterable[str]) -> list[str]:

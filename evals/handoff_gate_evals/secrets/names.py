@@ -35,6 +35,12 @@ _KNOWN_SHAPE = re.compile(
     r"|\d+:AA[\w-]{33}"  # a Telegram bot's token
     r"|(?s:\s*-----BEGIN [A-Z ]*PRIVATE KEY-----.+)"
 )
+PRIVATE_KEY = re.compile(
+    r"-----BEGIN [A-Z ]*PRIVATE KEY-----"
+    r"(?:(?:\s|\\+[nr])*+(?:[A-Za-z0-9+/=]{16,}+|(?:Proc-Type|DEK-Info): [\w,-]++))++"
+    r"(?:[\s\\\w+/=]{0,40}-----END [A-Z ]*-----)?"
+)
+"""One inside a text, which may have escaped it or cut it short. Its first line alone is none."""
 _AWS_KEY_ID = re.compile(r"(AKIA|ASIA|ABIA|ACCA)[A-Z0-9]{16}")
 _CREDENTIAL_ID = re.compile(r"\b(access key|secret) id$")
 """Ids that are half of a login, as S3's and Vault's are."""

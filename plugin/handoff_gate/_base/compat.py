@@ -88,9 +88,9 @@ def paused_tasks(saved: CheckpointTuple) -> set[str]:
     return {task for task, channel, _ in saved.pending_writes or () if channel == "__interrupt__"}
 
 
-def errors_at(saved: CheckpointTuple) -> list[str]:
-    """What the tasks of this step have raised, each as its `repr`."""
-    return [str(error) for _, channel, error in saved.pending_writes or () if channel == "__error__"]
+def has_error(saved: CheckpointTuple) -> bool:
+    """Whether a task of this step has raised."""
+    return any(channel == "__error__" for _, channel, _ in saved.pending_writes or ())
 
 
 def finished_tasks(saved: CheckpointTuple) -> set[str]:

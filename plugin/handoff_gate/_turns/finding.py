@@ -138,9 +138,12 @@ class _Finder:
         """A message that `update_state` edits, or that `Command(goto=...)` brings, passes no start hook."""
         if place is None or any(isinstance(message, AIMessage) for message in self.messages[place:]):
             return False
-        if self.messages[place].id == last.turn:
-            return not self._began_with(last, place) and await was_updated(since=last.id)
-        return place > 0 and is_final(self.messages[place - 1])
+        if self.messages[place].id != last.turn:
+            return place > 0 and is_final(self.messages[place - 1])
+        if self._began_with(last, place) or not await was_updated(since=last.id):
+            return False
+        # A new turn would forget the jobs that this one has taken over from a turn that was cut off.
+        return not any(attempt.is_inherited for attempt in (await self._load(last)).attempts())
 
     async def _goes_on(self, last: Turn, place: int | None) -> bool:
         """Whether there has been no new input since `last` began. `place` is where the user last spoke."""

@@ -18,7 +18,7 @@ from handoff_gate._base.formats import Turn
 from handoff_gate._claims.journal import WRONG_MODE
 from handoff_gate._log import TurnLog
 from handoff_gate._options import Options
-from handoff_gate._turns.inputs import input_of, newest_input, unfinished_before, was_refused_to_caller
+from handoff_gate._turns.inputs import input_of, newest_input, unfinished_before
 from handoff_gate._turns.invocation import execution, invocation, journal_of, log_for, own_graph, thread_id
 from handoff_gate._worker import worker_depth
 from handoff_gate_rules.attempts import Attempt
@@ -147,18 +147,13 @@ async def _open_log(options: Options, named: str | None) -> TurnLog:
     name = start or invocation().name
     log = await _load(Turn(number=1, id=name + subgraph, turn=name, branch=branch), options)
     # A run may have been cut off before its first gated call, and so have taken over nothing itself.
-    while start and not (subgraph or log.history.attempts) and (last := await unfinished_before(start)):
-        later, start = start, await input_of(last)
-        if not start:
+    while not (subgraph or log.history.attempts) and (last := await unfinished_before(start)):
+        if not (start := await input_of(last)):
             break
         before = await _load(Turn(number=1, id=start, turn=start), options)
         if paused_tasks(last) and not before.has_paused_worker:
             break
-        # With no planner to answer the hold, handing the same jobs on again would fail every later request.
-        was_told = await was_refused_to_caller(last, start, later)
-        await log.inherit(before, only_its_own=was_told)
-        if was_told:
-            break
+        await log.inherit(before)
     return log
 
 

@@ -14,7 +14,6 @@ from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.constants import START
 
 from handoff_gate._base import compat
-from handoff_gate._base.errors import NotStarted
 from handoff_gate._base.messages import Messages, contents_of, ids_in, messages_of, opening
 from handoff_gate._base.mode import either, sleep, waits
 from handoff_gate._base.outputs import parts
@@ -44,25 +43,10 @@ async def unfinished_before(start: str | None) -> CheckpointTuple | None:
     return await _if_unfinished(await _parent(saved))
 
 
-async def has_raised(graph: str) -> bool:
-    """Whether this run of a subgraph has ended in an error."""
+async def has_raised(graph: str, since: str) -> bool:
+    """Whether this run of a subgraph has failed after the checkpoint `since`. An older error was resumed."""
     saved = await _saved(None, graph)
-    return saved is not None and bool(compat.errors_at(saved))
-
-
-async def was_refused_to_caller(last: CheckpointTuple, its_input: str, next_input: str) -> bool:
-    """Whether a run ended in the gate's own `NotStarted`, and the next input was no mere retry of it."""
-    if not any(error.startswith(NotStarted.__name__) for error in compat.errors_at(last)):
-        return False
-    return await _given_at(its_input) != await _given_at(next_input)
-
-
-async def _given_at(checkpoint: str) -> object:
-    """The outermost graph's input at this checkpoint, without the ids that its messages get each time."""
-    saved = await _saved(checkpoint)
-    given = saved.checkpoint["channel_values"].get(START) if saved else None
-    messages = [contents_of(message) for message in messages_of(given)]
-    return {**given, "messages": messages} if messages and isinstance(given, Mapping) else given
+    return saved is not None and saved.checkpoint["id"] > since and compat.has_error(saved)
 
 
 async def was_updated(since: str) -> bool:
@@ -222,9 +206,9 @@ def _adds_a_request(update: CheckpointTuple, parent: CheckpointTuple | None) -> 
     return any(request in added for request in _requests_in(unanswered))
 
 
-def _requests_in(messages: Iterable[BaseMessage]) -> list[str]:
+def _requests_in(messages: Iterable[BaseMessage]) -> list[tuple[str | None, str]]:
     users = (each for each in messages if each.type == "human" and not compat.is_marked_as_internal(each))
-    return [contents_of(message) for message in users]
+    return [(message.id, contents_of(message)) for message in users]
 
 
 def _is_input(saved: CheckpointTuple, said: list[str]) -> bool:

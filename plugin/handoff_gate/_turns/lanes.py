@@ -6,13 +6,12 @@ their own lane. A run's place is the list of tasks that lead to it from the oute
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from os.path import commonprefix
 
 from handoff_gate._base.compat import checkpoint_ids
 from handoff_gate._base.formats import Turn
 from handoff_gate._log import TurnLog
 from handoff_gate._turns.inputs import has_raised
-from handoff_gate._turns.invocation import invocation, newest_heading, own_graph, thread_id
+from handoff_gate._turns.invocation import execution, invocation, newest_heading, own_graph, thread_id
 from handoff_gate._worker import current_worker
 
 Place = Sequence[Sequence[str]]
@@ -25,6 +24,8 @@ class Lane:
     place: Place
     log: TurnLog | None = None
     is_taken: bool = False
+    entered_at: str = ""
+    """The checkpoint of the planner's own graph at which the gate first saw this run."""
 
     @property
     def is_busy(self) -> bool:
@@ -38,7 +39,8 @@ async def earlier_turn(tools: Sequence[str], inputs: str) -> Turn | None:
     if heading.get("planner") == list(tools) and not lanes:  # Another task may have added one meanwhile.
         lanes.append(Lane(Turn.of(heading["record"]), heading["place"]))
     for lane in lanes[-1:]:
-        await _note_if_raised(lane, place)
+        if lane.log and await _has_failed_in_this_task(lane, place):
+            lane.log.is_planning = False
     with invocation().lock:
         ahead = [lane for lane in lanes if _relation(lane.place, place) != "parallel"]
         if len(ahead) > 1:  # After a fan-out, only its input tells which of the branches this run follows.
@@ -50,16 +52,11 @@ async def earlier_turn(tools: Sequence[str], inputs: str) -> Turn | None:
     return None
 
 
-async def _note_if_raised(lane: Lane, place: Place) -> None:
+async def _has_failed_in_this_task(lane: Lane, place: Place) -> bool:
     """A `RetryPolicy` runs a failed subgraph afresh in the same task. Only an agent sees its own run fail."""
-    if not (lane.log and lane.log.is_planning and _relation(lane.place, place) == "same task"):
-        return
-    tasks, own_tasks = ([task for _, task in each] for each in (lane.place, place))
-    length = len(commonprefix([tasks, own_tasks]))  # noqa: RUF071 (They are lists, not paths.)
-    if length < len(tasks) and tasks[length].isdecimal():  # That run was a retry too.
-        length += 1
-    if await has_raised("|".join(tasks[:length])):
-        lane.log.is_planning = False
+    if not (lane.is_busy and _relation(lane.place, place) == "same task"):
+        return False
+    return await has_raised("|".join(task for _, task in lane.place), since=lane.entered_at)
 
 
 def enter_lane(log: TurnLog, last: Turn | None, tools: Sequence[str]) -> None:
@@ -67,7 +64,7 @@ def enter_lane(log: TurnLog, last: Turn | None, tools: Sequence[str]) -> None:
     log.heading = {"planner": list(tools), "place": place}
     with invocation().lock:
         lanes[:] = [lane for lane in lanes if lane.turn.id not in (log.turn.id, last and last.id)]
-        lanes.append(Lane(log.turn, place, log))
+        lanes.append(Lane(log.turn, place, log, entered_at=execution().checkpoint_id))
         log.is_planning = True
 
 

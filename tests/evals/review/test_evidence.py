@@ -196,8 +196,11 @@ def test_a_write_that_was_undone_may_be_made_again(reviewed, between, repeats):
 def test_the_id_that_undoes_a_write_may_come_from_a_sentence(reviewed, answer, ids, cancelled, repeats):
     book, again = (("book_table", {"place": "Roma"}, answer.format(made)) for made in ids)
     cancel = "cancel_booking", {"id": cancelled}
+    result = reviewed(played(Job("Book it", [book, cancel, again])))
 
-    assert figures(reviewed(played(Job("Book it", [book, cancel, again]))))[2] == repeats
+    assert [each.kind for each in result.findings] == [
+        "repeated_write" if repeats else "possible_repeated_write"
+    ]
 
 
 @pytest.mark.parametrize(
@@ -302,3 +305,17 @@ def test_a_declined_payment_does_not_hide_the_two_that_went_through(reviewed, de
 
     assert figures(result)[2] == 1
     assert repeat.fix.startswith('First make "pay" answer with an error') is not by_one_agent
+
+
+@pytest.mark.parametrize(
+    ("answers", "repeats"),
+    [(("Receipt 1", "Card frozen", "Card frozen"), 0), (("Insufficient funds", "Paid.", "Paid."), 1)],
+)
+def test_two_equal_answers_are_a_repeat_only_if_the_other_was_the_refusal(reviewed, answers, repeats):
+    assert figures(reviewed(played(*(Job("Pay Alice", [(*ALICE, each)]) for each in answers))))[2] == repeats
+
+
+def test_a_quantity_in_a_removal_is_not_taken_for_an_id(reviewed):
+    book, again = (("book_table", {"place": "Roma"}, f"Booked. {left} tables left.") for left in (3, 2))
+    between = "remove_from_cart", {"item": "soap", "quantity": 3}
+    assert figures(reviewed(played(Job("Book it", [book, between, again]))))[2] == 1

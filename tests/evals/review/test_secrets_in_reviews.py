@@ -25,6 +25,7 @@ QUOTED = [
     f"https://pay.example/v1?api_key={KEY}",
     "HTTP 200 " + json.dumps({"body": json.dumps({"password": PASSWORD})}),
     "HTTP 200 " + json.dumps({"log": f"Your key:\nsk-proj-{KEY}"}),
+    f"https://pay.example/verify/eyJhbGciOiJI.{KEY}.{KEY}",
     {"headers": {"Authorization": f"Bearer {KEY}"}},
     {"login": {"user": "bob", "password": PASSWORD}},
     [{"name": "DB_PASSWORD", "value": PASSWORD}],
@@ -33,7 +34,7 @@ QUOTED = [
 
 @pytest.mark.parametrize("quoted", QUOTED)
 def test_a_secret_is_hidden_however_it_is_quoted(quoted):
-    shown = safe_text(quoted)
+    shown = safe_text(quoted if isinstance(quoted, str) else json.dumps(quoted))
     assert (KEY in shown, PASSWORD in shown, "(hidden)" in shown) == (False, False, True)
 
 
@@ -43,10 +44,12 @@ def test_a_secret_is_hidden_however_it_is_quoted(quoted):
         "Reset the password for Ann, and refund order ORD-8x2Lm9Qz.",
         '{"status": "failed", "authorization": "failed", "password": "required"}',
         "See task-8f3a9c1e5b2d4e8f at http://shop:8080/users, or ask bob1@shop.example.",
+        "**Pass:** billing, <pass>LH1234</pass>, docker run -u 1000:1000, changed password 2024-05-01",
+        "A key file begins with -----BEGIN PRIVATE KEY-----, as in commit 8f3a9c1e5b2d4e8f.",
         "[" * 1000 + "]" * 1000,
         "\\" * 5000 + '"',
     ],
-    ids=["prose", "outcomes", "ids", "deep", "escapes"],
+    ids=["prose", "outcomes", "ids", "near a name", "no key", "deep", "escapes"],
 )
 def test_other_text_stays_as_it_is(text):
     assert safe_text(text) == text

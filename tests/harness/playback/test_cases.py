@@ -196,6 +196,7 @@ def test_no_part_of_a_secret_is_left_where_a_goal_is_shortened(tmp_path, secret)
         f"Cut short: -----BEGIN PRIVATE KEY-----\n{KEY}",
         f"Called https://api.example.com/bot123456789:AA{KEY}/sendMessage",
         f"Called /v1/sk-{KEY}/status",
+        {"access_token": "-Xy7Lm2Pw9Rt4Vb6", "password": KEY},
     ],
 )
 def test_a_key_in_a_table_a_file_or_an_address_is_left_out(written, tmp_path, result):

@@ -14,7 +14,7 @@ from langchain_core.runnables import ensure_config
 from langchain_core.tools import BaseTool, ToolException
 from langgraph.errors import GraphInterrupt
 from langgraph.types import Command
-from pydantic import BaseModel, create_model
+from pydantic import BaseModel, Field, create_model
 
 from handoff_gate_evals.errors import InputError
 from handoff_gate_evals.records.recording import RecordedAnswer, RecordedCall, RecordedReply
@@ -24,9 +24,8 @@ from handoff_gate_harness.late_calls import refusing_late_calls
 from handoff_gate_harness.models.calls import ModelCall, Send
 from handoff_gate_harness.models.metered import tool_names
 from handoff_gate_harness.models.own import NO_REQUESTS
-from handoff_gate_harness.suites.playback.hiding import MASK
+from handoff_gate_harness.suites.playback.masks import MASK
 from handoff_gate_harness.suites.playback.script import PlaybackScene, Script
-from handoff_gate_rules.values import leaves
 
 NOT_RECORDED = "Error: playback has no recording of this, so the agent was ended."
 REMOTE_GRAPH = (
@@ -133,9 +132,9 @@ def _accepting_masks(tool: BaseTool, args: Any) -> BaseTool:
     if not (isinstance(args, dict) and isinstance(schema, type) and issubclass(schema, BaseModel)):
         return tool
     masked: dict[str, Any] = {
-        field: (Any, None)
+        field: (Any, Field(None, alias=declared.alias))
         for field, declared in schema.model_fields.items()
-        if any(MASK.search(text) for _, text in leaves(args.get(declared.alias or field)))
+        if isinstance(given := args.get(declared.alias or field), str) and MASK.search(given)
     }
     lenient = create_model(schema.__name__, __base__=schema, **masked) if masked else None
     return tool.model_copy(update={"args_schema": lenient}) if lenient else tool

@@ -16,7 +16,7 @@ from handoff_gate_evals.files.text import open_text
 from handoff_gate_evals.records.recording import COLUMN, Recording
 from handoff_gate_evals.reviews.result import Review
 from handoff_gate_harness.suites.case_rows import MAX_BYTES
-from handoff_gate_harness.suites.playback.hiding import with_secrets_hidden
+from handoff_gate_harness.suites.playback.masks import with_secrets_hidden
 
 _GOAL_CHARS = 80
 

@@ -32,7 +32,7 @@ def with_secrets_hidden(case: dict[str, Any]) -> Any:
         return HIDDEN if number == 1 else f"(hidden-{number})"
 
     names = {text for path, text in leaves(case) if _NAMES.search(path) and not _CONTENT.search(path)}
-    scrubbed = Secrets({"api_key": list(in_content(case))}).scrub(case, keep=names, mask=mask)
+    scrubbed = Secrets(found=in_content(case)).scrub(case, keep=names, mask=mask)
     return _without_secret_numbers(scrubbed, "", number_of)
 
 
