@@ -37,10 +37,11 @@ _KNOWN_SHAPE = re.compile(
 )
 PRIVATE_KEY = re.compile(
     r"-----BEGIN [A-Z ]*PRIVATE KEY-----"
-    r"(?:(?:\s|\\+[nr])*+(?:[A-Za-z0-9+/=]{16,}+|(?:Proc-Type|DEK-Info): [\w,-]++))++"
-    r"(?:[\s\\\w+/=]{0,40}-----END [A-Z ]*-----)?"
+    r"(?:(?:\\[nrt]|[^A-Za-z]){0,40}?(?:[A-Za-z0-9+/=]{16,}+|(?:Proc-Type|DEK-Info): [\w,-]++))++"
+    r"(?:.{0,80}?-----END [A-Z ]*-----)?",
+    re.DOTALL,
 )
-"""One inside a text, which may have escaped it or cut it short. Its first line alone is none."""
+"""One inside a text, which may escape it, number its lines or cut it short. Its first line alone is none."""
 _AWS_KEY_ID = re.compile(r"(AKIA|ASIA|ABIA|ACCA)[A-Z0-9]{16}")
 _CREDENTIAL_ID = re.compile(r"\b(access key|secret) id$")
 """Ids that are half of a login, as S3's and Vault's are."""

@@ -193,6 +193,8 @@ def test_no_part_of_a_secret_is_left_where_a_goal_is_shortened(tmp_path, secret)
         {"secret": {"value": KEY}},
         {"credentials": [{"user": "bob", "value": KEY}]},
         f"Found:\n-----BEGIN OPENSSH PRIVATE KEY-----\n{KEY}\n-----END OPENSSH PRIVATE KEY-----\nin a file.",
+        f"     1\t-----BEGIN RSA PRIVATE KEY-----\n     2\t{KEY[::-1]}\n     3\t{KEY}\n     4\tAb==\n",
+        f"> -----BEGIN RSA PRIVATE KEY-----\n> Proc-Type: 4,ENCRYPTED\n>\n> {KEY}",
         f"Cut short: -----BEGIN PRIVATE KEY-----\n{KEY}",
         f"Called https://api.example.com/bot123456789:AA{KEY}/sendMessage",
         f"Called /v1/sk-{KEY}/status",
