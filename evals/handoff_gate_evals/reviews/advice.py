@@ -55,7 +55,7 @@ def write_fix(analysis: Analysis, writes: list[ToolCall]) -> str:
     ungated = next((spawn for spawn in launches if spawn and not spawn.is_gated), None)
     rest = [call for call in writes if not (call.gate_would_stop and ungated)]
     fixes = [_gate_fix(analysis, ungated)] if ungated else []
-    if not rest or (fixes and fixes[0].endswith(NEEDS_A_GOAL)):
+    if fixes == [NEEDS_A_GOAL] or not rest:
         return fixes[0]
     tools = _quoted(call.name for call in rest)
     is_one_agent = all(call.original and not (call.worker or call.original.worker) for call in rest)
@@ -106,7 +106,8 @@ def _launch_of(call: ToolCall) -> Spawn | None:
 def _gate_fix(analysis: Analysis, spawn: Spawn) -> str:
     """A gate takes a refusal in a tool's own words for a write that was made, and would stop its retry."""
     fix = _where_to_gate(analysis, spawn)
-    if retried := [call.name for call in analysis.calls if call.doubt == "answers" and call.gate_would_stop]:
+    retried = [call.name for call in analysis.calls if call.doubt == "answers" and call.gate_would_stop]
+    if retried and fix != NEEDS_A_GOAL:
         return f"First make {_quoted(retried)} answer with an error whenever it declines. {fix}"
     return fix
 

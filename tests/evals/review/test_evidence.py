@@ -283,6 +283,13 @@ def test_no_gate_is_suggested_where_one_goal_did_distinct_work(reviewed, capsys)
     assert "HandoffGate" not in capsys.readouterr().out
 
 
+def test_nor_where_that_trace_also_has_a_declined_write(reviewed, capsys):
+    calls = (*ALICE, "Insufficient funds"), (*ALICE, "Receipt 1"), BOB
+    distinct = played(*(Job("Pay the next one", [call]) for call in calls))
+    reviewed(distinct + another(played(*[Job("Pay Alice", [ALICE])] * 5))).print()
+    assert "HandoffGate" not in capsys.readouterr().out
+
+
 def test_recorded_planners(shared_data, tmp_path):
     score = score_recorded(shared_data / "delegations", tmp_path)
 
