@@ -59,7 +59,7 @@ def mark_own_repeats(calls: list[ToolCall], turns: Turns) -> None:
 def surest_original(call: ToolCall, earlier: list[ToolCall]) -> tuple[ToolCall, Doubt | None]:
     """The first of `earlier`, unless that leaves a doubt and another does not: it may have been declined."""
     if doubt := _doubt_about(earlier[0], call):
-        was_declined = not _OBSTACLES.isdisjoint(_WORD.findall(as_text(earlier[0].result)[:200].lower()))
+        was_declined = _names_an_obstacle(as_text(earlier[0].result))
         for other in earlier[1:]:
             # Two equal answers may be two refusals. Two that differ, as receipts do, are two writes.
             is_another = was_declined or other.result != call.result
@@ -82,11 +82,15 @@ def _may_be_turned_down(first: ToolCall, again: ToolCall) -> bool:
     """A tool words its successes alike, but may say no in any words, such as "Insufficient funds"."""
     if not (isinstance(first.result, str) and isinstance(again.result, str)):
         return False
-    if first.result == again.result and _OBSTACLES.isdisjoint(_WORD.findall(first.result[:200].lower())):
+    if first.result == again.result and not _names_an_obstacle(first.result):
         return False
     ours, theirs = _own_words(first), _own_words(again)
     are_unlike = 2 * len(ours & theirs) < min(len(ours), len(theirs))
     return are_unlike or not _OBSTACLES.isdisjoint(ours | theirs)
+
+
+def _names_an_obstacle(answer: str) -> bool:
+    return not _OBSTACLES.isdisjoint(_WORD.findall(answer[:200].lower()))
 
 
 def _own_words(call: ToolCall) -> set[str]:

@@ -81,13 +81,17 @@ def _problem(
 
 
 def goal_of(spawn: Spawn, limit: int = _GOAL_CHARS) -> str:
-    """The worker's goal on one line, without secrets and in at most 200 characters."""
-    return clip(_goal_line(main_text(spawn.goal)[:_SEARCHED_CHARS]), limit)
+    return _safe_start(main_text(spawn.goal), limit)
+
+
+def _safe_start(text: str, limit: int) -> str:
+    """The start of a text on one line, without secrets and in at most 200 characters."""
+    return clip(_safe_line(text[:_SEARCHED_CHARS]), limit)
 
 
 @lru_cache(maxsize=256)  # A review shows each goal several times.
-def _goal_line(goal: str) -> str:
-    return one_line(safe_text(goal), _GOAL_CHARS)
+def _safe_line(text: str) -> str:
+    return one_line(safe_text(text), _GOAL_CHARS)
 
 
 def _of_repeated_jobs(analysis: Analysis) -> Iterator[Problem]:
@@ -204,10 +208,7 @@ def _of_spawns(analysis: Analysis, counts: Counts) -> Iterator[Problem]:
             "Take the spawn tool away from the worker, or tell it to do its brief itself.",
         )
     if found := [each for each in spawns if each.lacked_tools]:
-        said = (
-            one_line(safe_text(as_text(found[0].call.result)[:_SEARCHED_CHARS]), 120)
-            or "no answer was recorded."
-        )
+        said = _safe_start(as_text(found[0].call.result), 120) or "no answer was recorded."
         yield _problem(
             "create_agent_tools_unavailable",
             [each.node for each in found],

@@ -49,11 +49,13 @@ _ESCAPED_QUOTE = re.compile(r'(?<!\\)\\++"')
 
 def in_content(content: Any) -> Iterator[str]:
     """The secrets in text or JSON-like data that a name, a shape or the text around them gives away."""
+    data, whole = decoded(content), as_text(content)
     with suppress(RecursionError):  # In JSON that is nested so deeply, only the rules below apply.
-        yield from in_settings(data := decoded(content))
+        yield from in_settings(data)
         for path, text in leaves(data):
             yield from _in_field(path, text)
-    yield from _keys_in(whole := as_text(content))  # A key may also be the name of a field.
+    if not isinstance(data, str):  # A key may also be the name of a field.
+        yield from _keys_in(whole)
     for name, value in _NAME_AND_VALUE.findall(whole):
         if is_secret(name, value):
             yield value
