@@ -27,9 +27,9 @@ from handoff_gate_evals.secrets.finding import (
     looks_generated,
     with_flags,
 )
-from handoff_gate_evals.secrets.hiding import HIDDEN, pattern_of, spellings_of
+from handoff_gate_evals.secrets.hiding import pattern_of, spellings_of
 from handoff_gate_evals.secrets.known_keys import may_hold_known_key, without_known_keys
-from handoff_gate_evals.secrets.names import is_secret
+from handoff_gate_evals.secrets.names import HIDDEN, is_secret
 from handoff_gate_harness.env_files import env_file_settings
 
 T = TypeVar("T")

@@ -2,7 +2,9 @@ import json
 import subprocess
 import traceback
 from base64 import b64encode
+from random import Random
 from string import ascii_letters, digits
+from textwrap import wrap
 from urllib.parse import quote
 
 import orjson
@@ -13,6 +15,7 @@ from langchain.agents import create_agent
 
 from handoff_gate.testing import call, scripted_model
 from handoff_gate_evals import InputError
+from handoff_gate_evals.secrets.hiding import safe_text
 from handoff_gate_evals.secrets.names import is_secret
 from handoff_gate_graphs.scripted import Call, ScriptedModel
 from handoff_gate_harness import Case, compare, run
@@ -331,7 +334,7 @@ def test_a_key_that_only_a_tool_knows_stays_out_of_the_run_folder(tmp_path):
     stored = "".join(path.read_text() for path in (tmp_path / "run").rglob("*.json"))
 
     assert result.report.summary["arms"]["app"]["strict_passes"] == 1
-    assert (token in stored, password in stored, "billing:(hidden)@db" in stored) == (False, False, True)
+    assert (token in stored, password in stored, "billing:(hidden)-" in stored) == (False, False, True)
 
 
 @pytest.mark.parametrize(
@@ -340,13 +343,50 @@ def test_a_key_that_only_a_tool_knows_stays_out_of_the_run_folder(tmp_path):
         "Use xai-grok2vision1212 on sk-SK-translations-of-the-shop-8f3a9c1e.json in ASIAPACIFICREGION001.",
         "See task-8f3a9c1e5b2d4e8fa6c01d9b at https://shop.example:8080?user=bob1@shop.example.",
         "The file begins with -----BEGIN PRIVATE KEY----- and is in the vault.",
+        "https://shop.example,2026-05-01T10:15:00,ann@shop.example",
+        "https://shop.example:8080,2026-05-01,ann@shop.example",
+        "postgresql://billing:(hidden-2)@db/pay",
     ],
-    ids=["names", "address", "first line"],
+    ids=["names", "address", "first line", "row", "row with a port", "mask"],
 )
 def test_text_that_only_resembles_a_key_is_stored_whole(text):
     assert Secrets().scrub(text) == text
 
 
-def test_two_keys_of_a_known_shape_stay_different():
-    masks = {Secrets().scrub(f"ghp_Ab3De6Gh9Jk2Mn5Pq8St1Vw4Yz7Bc0E{end}") for end in "fg"}
-    assert [mask.startswith("(hidden)") for mask in masks] == [True, True]
+@pytest.mark.parametrize(
+    "text", ["ghp_Ab3De6Gh9Jk2Mn5Pq8St1Vw4Yz7Bc0E{}", "amqp://billing:Gx5Tn8Wq3K{}@queue"]
+)
+def test_two_keys_of_a_known_shape_stay_different(text):
+    masks = {Secrets().scrub(text.format(end)) for end in "ffg"}
+    assert ["(hidden)" in mask for mask in masks] == [True, True]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "GET /v1?auth=Bearer%20sk-proj-{}",
+        "\x1b[32msk-proj-{}\x1b[0m",
+        "@@ -1 +1 @@\n-sk-proj-{}",
+        "smtp://ann@shop.example:{}@mail",
+        "postgresql://billing:a#b,{}@db/pay",
+        '"postgresql:\\/\\/billing:{}@db\\/pay"',
+    ],
+)
+def test_a_known_key_is_hidden_however_a_tool_prints_it(text):
+    key = "Ab3De6Gh9Jk2Mn5Pq8St1Vw4Yz7Bc0Ef"
+    assert key not in Secrets().scrub(text.format(key))
+
+
+@given(
+    label=st.text(max_size=60).filter(lambda text: "-----" not in text),
+    kind=st.sampled_from(["PRIVATE KEY", "RSA PRIVATE KEY", "PGP PRIVATE KEY BLOCK"]),
+    slash=st.sampled_from(["/", "\\/"]),
+)
+def test_a_private_key_is_hidden_whatever_stands_before_its_lines(label, kind, slash):
+    body = wrap(b64encode(Random(1).randbytes(610)).decode(), 64)
+    lines = [f"-----BEGIN {kind}-----", *body, f"-----END {kind}-----"]
+    text = "Found:\n" + "".join(f"{label}{line}\n" for line in lines).replace("/", slash) + "That is all."
+
+    for shown in (Secrets().scrub(text), safe_text(text)):
+        assert [line for line in body if max(line.split("/"), key=len) in shown] == []
+        assert shown.endswith("That is all.")

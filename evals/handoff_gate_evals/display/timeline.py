@@ -13,13 +13,15 @@ from handoff_gate_evals.analysis.actions import call_key
 from handoff_gate_evals.display.formats import clip, counted, one_line, without_secrets
 from handoff_gate_evals.display.outcomes import outcome_of
 from handoff_gate_evals.display.page import render
-from handoff_gate_evals.secrets.hiding import safe_text
+from handoff_gate_evals.secrets.hiding import hider_for
 from handoff_gate_evals.traces.json_text import as_text
 
 MAX_STEPS = 300
 """Model calls and tool calls shown for one trace. With more, those that show a fault come first."""
 MAX_LANES = 24
 MAX_TEXT = 1200
+_SEARCHED_CHARS = 4 * MAX_TEXT
+"""Secrets are hidden in more text than is shown, since part of one would not be recognised."""
 _STOPPED, _NO_DIFFERENCE = "It stopped here.", "Both made the same writes, and gave the same answer."
 _Act = tuple[int, bytes | str | None]
 """The place of a write or an answer in its transcript, and what it was."""
@@ -134,9 +136,13 @@ def _drawn(analysis: Analysis, steps: list[TranscriptLine]) -> Markup:
 
 def _as_shown(step: TranscriptLine) -> TranscriptLine:
     """A step without its secrets, and then cut to size."""
-    details = {name: _safe_excerpt(value) for name, value in step.details.items()}
-    preview = _preview(step.details.get("arguments"))
-    return replace(step, text=_safe_excerpt(step.text), details=details, preview=preview)
+    args = step.details.get("arguments")
+    # Each argument is searched by itself, since the preview shows the start of each.
+    arguments = [{name: value} for name, value in args.items()] if isinstance(args, dict) else [args]
+    sources = [step.text, *arguments, step.details.get("result")]
+    hide = hider_for(*(as_text(source)[:_SEARCHED_CHARS] for source in sources))
+    details = {name: _excerpt(value, hide) for name, value in step.details.items()}
+    return replace(step, text=_excerpt(step.text, hide), details=details, preview=_preview(args, hide))
 
 
 def _kept(items: list[Item], most: int, gravity: Callable[[Item], int], *, spread: bool = False) -> list[int]:
@@ -313,18 +319,17 @@ def _request(generation: Generation) -> str:
     return messages.said(latest) if messages.role(latest) == "user" else ""
 
 
-def _preview(args: Any) -> str:
+def _preview(args: Any, hide: Callable[[str], str]) -> str:
     if not isinstance(args, dict):
-        return one_line(_safe_excerpt(args), 160)
-    values = {name: _safe_excerpt(value) for name, value in without_secrets(args).items() if value != ""}
+        return one_line(_excerpt(args, hide), 160)
+    values = {name: _excerpt(value, hide) for name, value in without_secrets(args).items() if value != ""}
     # Short values, such as a receiver and an amount, come first, so that free text cannot crowd them out.
     names = sorted(values, key=lambda name: len(values[name]) > 36)
     return one_line(" ".join(f"{name}={clip(values[name], 60)}" for name in names), 200)
 
 
-def _safe_excerpt(value: Any) -> str:
-    """Secrets are hidden in more text than is shown, since part of one would not be recognised."""
+def _excerpt(value: Any, hide: Callable[[str], str]) -> str:
     whole = as_text(value)
-    text = safe_text(whole[: 4 * MAX_TEXT])
-    left_out = max(len(text) - MAX_TEXT, 0) + len(whole[4 * MAX_TEXT :])
+    text = hide(whole[:_SEARCHED_CHARS])
+    left_out = max(len(text) - MAX_TEXT, 0) + len(whole[_SEARCHED_CHARS:])
     return f"{text[:MAX_TEXT]}… ({left_out:,} more characters)" if left_out else text

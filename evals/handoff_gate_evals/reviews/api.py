@@ -14,6 +14,7 @@ from handoff_gate_evals.display.formats import listed
 from handoff_gate_evals.errors import InputError
 from handoff_gate_evals.reviews.files import FileSource, Found
 from handoff_gate_evals.reviews.origin import Origin, web_address
+from handoff_gate_evals.reviews.quotes import forget_quotes
 from handoff_gate_evals.reviews.result import Review
 from handoff_gate_evals.reviews.selection import Selection, moment
 from handoff_gate_evals.reviews.server import ServerSource
@@ -68,6 +69,7 @@ def review(
         result.print()
         ```
     """
+    forget_quotes()
     if limit < 1 or not 0 <= wait < math.inf:
         raise InputError(f"--limit must be 1 or more and --wait 0 or more; they are {limit} and {wait:g}.")
     selection = Selection(

@@ -1,21 +1,19 @@
 """What is wrong in one trace. Each kind, and each cause of a hole, is one finding with all of its places."""
 
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
 from shlex import quote
 from sys import intern
 
 from msgspec import Struct
 
 from handoff_gate_evals.analysis import Analysis, Node, Spawn, ToolCall
-from handoff_gate_evals.analysis.messages import main_text
 from handoff_gate_evals.analysis.repeats import handed_down
-from handoff_gate_evals.display.formats import clip, counted, listed, one_line, without_secrets
+from handoff_gate_evals.display.formats import clip, counted, listed, one_line
 from handoff_gate_evals.reviews import advice
 from handoff_gate_evals.reviews.counts import Counts
 from handoff_gate_evals.reviews.kinds import KINDS
-from handoff_gate_evals.secrets.hiding import safe_text
-from handoff_gate_evals.traces.json_text import as_text, decoded
+from handoff_gate_evals.reviews.quotes import goal_of, start_of, written
+from handoff_gate_evals.traces.json_text import as_text
 
 
 class Repeat(Struct, gc=False):
@@ -41,7 +39,6 @@ class Problem(Struct, gc=False):
 
 
 CONVENTIONS = "Langfuse, LangSmith, MLflow, OpenInference, OpenLLMetry or OpenTelemetry's GenAI attributes"
-_GOAL_CHARS = 200
 _WHOLE_EXPORT = (
     "Record and export whole traces, with input, output and metadata. From Langfuse, export the "
     "Observations table with every type, or read the server: handoff-gate review --trace ID."
@@ -50,8 +47,6 @@ _FLUSH = (
     "Export whole traces, once they have ended. If the spans never arrived, flush before the process exits "
     "and raise OTEL_BSP_MAX_QUEUE_SIZE."
 )
-_SEARCHED_CHARS = 1000
-"""Secrets are hidden in far more text than is shown, since part of one would not be recognised."""
 _DOUBTS = {
     "answers": "the answers suggest that one of the two calls was turned down",
     "changed_since": "the agent may have changed or removed the same thing in between",
@@ -78,20 +73,6 @@ def _problem(
 ) -> Problem:
     ids = tuple([node.observation.id for node in places])
     return Problem(kind, cause, intern(message), intern(fix), ids, tuple(evidence))
-
-
-def goal_of(spawn: Spawn, limit: int = _GOAL_CHARS) -> str:
-    return _safe_start(main_text(spawn.goal), limit)
-
-
-def _safe_start(text: str, limit: int) -> str:
-    """The start of a text on one line, without secrets and in at most 200 characters."""
-    return clip(_safe_line(text[:_SEARCHED_CHARS]), limit)
-
-
-@lru_cache(maxsize=256)  # A review shows each goal several times.
-def _safe_line(text: str) -> str:
-    return one_line(safe_text(text), _GOAL_CHARS)
 
 
 def _of_repeated_jobs(analysis: Analysis) -> Iterator[Problem]:
@@ -149,8 +130,8 @@ def _repeated_call(first: ToolCall, again: ToolCall) -> Repeat:
         why = _DOUBTS[again.doubt]
     else:
         why = "the same arguments" if first.key == again.key else "nothing shows that it is another write"
-    text = _written(again)
-    first_text = text if first.key == again.key else _written(first)
+    text = written(again)
+    first_text = text if first.key == again.key else written(first)
     return Repeat(first.node.observation.id, again.node.observation.id, first_text, text, why)
 
 
@@ -162,7 +143,7 @@ def _repeat(first: Spawn, again: Spawn) -> Repeat:
         why = "no other result or input came in between"
     elif shared:
         doubt = "" if again.evidence else ", which two different jobs might do"
-        why = f"both called {one_line(_written(shared[0].original or shared[0]), 100)}{doubt}"
+        why = f"both called {one_line(written(shared[0].original or shared[0]), 100)}{doubt}"
     elif not first.succeeded:
         why = "the trace leaves out the first result"
     else:
@@ -177,18 +158,6 @@ def _job(spawn: Spawn) -> str:
 
 def _told(repeat: Repeat) -> str:
     return f'"{clip(repeat.first, 80)}", then "{clip(repeat.again, 80)}": {repeat.why}.'
-
-
-def _written(call: ToolCall) -> str:
-    return _shown(call.name, as_text(call.args))
-
-
-@lru_cache(maxsize=256)  # A finding shows one write several times.
-def _shown(tool: str, arguments: str) -> str:
-    """Writes a tool call without its secrets, which would otherwise reach the JSON and the scores."""
-    if isinstance(args := decoded(arguments), dict):
-        arguments = as_text(without_secrets(args))
-    return intern(one_line(f"{tool}({safe_text(arguments[:_SEARCHED_CHARS])})", _GOAL_CHARS))
 
 
 def _of_spawns(analysis: Analysis, counts: Counts) -> Iterator[Problem]:
@@ -208,7 +177,7 @@ def _of_spawns(analysis: Analysis, counts: Counts) -> Iterator[Problem]:
             "Take the spawn tool away from the worker, or tell it to do its brief itself.",
         )
     if found := [each for each in spawns if each.lacked_tools]:
-        said = _safe_start(as_text(found[0].call.result), 120) or "no answer was recorded."
+        said = start_of(as_text(found[0].call.result), 120) or "no answer was recorded."
         yield _problem(
             "create_agent_tools_unavailable",
             [each.node for each in found],

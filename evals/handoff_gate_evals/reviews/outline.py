@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from handoff_gate_evals.analysis import Analysis, Generation, Spawn, ToolCall
 from handoff_gate_evals.display.formats import counted, listed, one_line
-from handoff_gate_evals.reviews.findings import goal_of
+from handoff_gate_evals.reviews.quotes import goal_of
 
 _OUTCOMES = {"gate_return": "gate return", "refusal": "refused", "unknown": "outcome unknown"}
 

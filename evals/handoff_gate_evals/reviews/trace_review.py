@@ -11,7 +11,8 @@ from handoff_gate_evals.display.formats import one_line
 from handoff_gate_evals.display.outcomes import outcome_of
 from handoff_gate_evals.records.episode import EpisodeRecord
 from handoff_gate_evals.reviews.counts import Counts, counts_of
-from handoff_gate_evals.reviews.findings import Problem, goal_of, problems
+from handoff_gate_evals.reviews.findings import Problem, problems
+from handoff_gate_evals.reviews.quotes import goal_of
 from handoff_gate_evals.traces.times import DAY, iso
 
 Rank = tuple[int, int, int, int, int, str]

@@ -4,16 +4,16 @@ import json
 import os
 import re
 from base64 import b64encode
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from math import ceil
 from urllib.parse import quote, unquote
 
 from handoff_gate_evals.secrets.finding import SURELY_NO_WORD, in_content, in_environment
-from handoff_gate_evals.secrets.names import looks_random
+from handoff_gate_evals.secrets.known_keys import without_known_keys
+from handoff_gate_evals.secrets.names import HIDDEN, looks_random
 from handoff_gate_rules.results import ENDINGS_BY_STATUS
 
-HIDDEN = "(hidden)"
 SHORTEST_SECRET = 4
 
 _PLACEHOLDER = re.compile(
@@ -31,13 +31,24 @@ _SCHEME = re.compile(r"(?i)\b(?:bearer|basic|token) +(\S+)$")
 
 def safe_text(text: str) -> str:
     """A text to show, which may be JSON, without its own secrets and those of the environment."""
-    if forms := spellings_of(in_content(text)):
-        text = pattern_of(forms).sub(HIDDEN, text)
-    return _exported_secrets().sub(HIDDEN, text)
+    return hider_for(text)(text)
+
+
+def hider_for(*sources: str) -> Callable[[str], str]:
+    """Hides the secrets that any of these texts gives away, since one may repeat what another names."""
+    forms = spellings_of(secret for source in sources for secret in in_content(source))
+    patterns = [pattern_of(forms), exported_secrets()] if forms else [exported_secrets()]
+
+    def hide(text: str) -> str:
+        for pattern in patterns:
+            text = pattern.sub(HIDDEN, text)
+        return without_known_keys(text)
+
+    return hide
 
 
 @cache
-def _exported_secrets() -> re.Pattern[str]:
+def exported_secrets() -> re.Pattern[str]:
     return pattern_of(spellings_of(in_environment(list(os.environ.items()))))
 
 

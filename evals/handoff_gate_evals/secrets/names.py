@@ -7,6 +7,8 @@ name is, the less the value has to look the part.
 import re
 from functools import lru_cache
 
+HIDDEN = "(hidden)"
+
 _SURE = (
     r"[a-z]*(password|passwd|passphrase|passcode|secret|apikey)|pass|pwd|pw|pat|authorization|bearer"
     r"|(api|secret|private|access|auth|signing|encryption|master|license|subscription|account) (keys?|token)"
@@ -26,6 +28,8 @@ _ABOUT_A_SECRET = re.compile(
     r"|region|version|backend|prefix)$"
     r"|^(use|require|enable|allow|show|has|is) "
 )
+_ISSUE_OR_FILE = re.compile(r"[A-Z][A-Z0-9]*-\d+|[a-z_-]+/\S+|\S+\.[a-z][a-z0-9]{1,6}")
+"""What an issue tracker and an object store mean by a plain `key`."""
 _STAGE = re.compile(r"( (prod|production|staging|dev|test|live|old|new|base|value))+$")
 _SCHEME = re.compile(r"(?i)(bearer|basic|token) +\S+")
 KEY_PREFIX = r"(?:sk|rk|gsk|hf|gh[opsu]|github_pat|glpat|xox[abps]|xai|tvly|lsv2|pplx|whsec)[-_]"
@@ -35,13 +39,14 @@ _KNOWN_SHAPE = re.compile(
     r"|\d+:AA[\w-]{33}"  # a Telegram bot's token
     r"|(?s:\s*-----BEGIN [A-Z ]*PRIVATE KEY-----.+)"
 )
+_BETWEEN_LINES = r"(?:(?!-----END).){0,200}?"
+_LINE_OF_A_KEY = r"(?:[A-Za-z0-9+/=]|\\+/|\\+u00){32,}+"
 PRIVATE_KEY = re.compile(
-    r"-----BEGIN [A-Z ]*PRIVATE KEY-----"
-    r"(?:(?:\\[nrt]|[^A-Za-z]){0,40}?(?:[A-Za-z0-9+/=]{16,}+|(?:Proc-Type|DEK-Info): [\w,-]++))++"
-    r"(?:.{0,80}?-----END [A-Z ]*-----)?",
+    r"-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----"
+    rf"(?:{_BETWEEN_LINES}{_LINE_OF_A_KEY})++(?:{_BETWEEN_LINES}-----END [A-Z ]*-----)?",
     re.DOTALL,
 )
-"""One inside a text, which may escape it, number its lines or cut it short. Its first line alone is none."""
+"""One inside a text, which may escape it, label its lines or cut it short. Its first line alone is none."""
 _AWS_KEY_ID = re.compile(r"(AKIA|ASIA|ABIA|ACCA)[A-Z0-9]{16}")
 _CREDENTIAL_ID = re.compile(r"\b(access key|secret) id$")
 """Ids that are half of a login, as S3's and Vault's are."""
@@ -58,6 +63,8 @@ def is_secret(name: str, given: object) -> bool:
     if (_KNOWN_SHAPE.fullmatch(value) or _CREDENTIAL_ID.search(words)) and looks_random(value):
         return True
     if name == "PWD" or _ABOUT_A_SECRET.search(words) or not _HOLDS_POSSIBLE.search(words):
+        return False
+    if words == "key" and _ISSUE_OR_FILE.fullmatch(value):
         return False
     if _ENDS_SURE.search(words) or looks_random(value) or _SCHEME.fullmatch(value):
         return True

@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 import orjson
+from pydantic_core import from_json
 
 _ESCAPE = re.compile(r"\\\\|\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f]..)", re.IGNORECASE)
 
@@ -38,6 +39,14 @@ def decoded(value: Any) -> Any:
         except orjson.JSONDecodeError:
             pass
     return value
+
+
+def decoded_start(text: str) -> Any:
+    """What there is of an object or list in a JSON text that was cut short. Any other text gives None."""
+    if text.startswith(("{", "[")):
+        with suppress(ValueError):
+            return from_json(encodable(text), allow_partial="trailing-strings")
+    return None
 
 
 def json_value(value: Any) -> Any:

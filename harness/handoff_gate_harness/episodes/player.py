@@ -18,7 +18,7 @@ from handoff_gate_cohorts.settings import SCRIPTED, ModelSpec, Price, Retry
 from handoff_gate_evals.analysis.counting import count
 from handoff_gate_evals.errors import InputError
 from handoff_gate_evals.records.episode import INFRASTRUCTURE_ERROR, EpisodeRecord
-from handoff_gate_evals.secrets.hiding import HIDDEN
+from handoff_gate_evals.secrets.names import HIDDEN
 from handoff_gate_evals.traces.model import Trace
 from handoff_gate_evals.traces.stored import dump_trace
 from handoff_gate_graphs.scripted import ScriptedModel

@@ -22,12 +22,13 @@ from langgraph.pregel.remote import RemoteGraph
 from langgraph.types import Command, Send
 from langgraph_swarm import create_handoff_tool, create_swarm
 from openai import OpenAI
-from pydantic import BaseModel, Field
+from pydantic import AfterValidator, BaseModel, Field, ValidationError, create_model
 
 from handoff_gate import HandoffGate, WorkerCap, WriteOnce
 from handoff_gate.testing import call, scripted_model
 from handoff_gate_evals import InputError, review
 from handoff_gate_harness import compare, write_cases
+from handoff_gate_harness.suites.playback.masks import accepting_masks
 from tests.support.langfuse_apps import App, spawn
 from tests.support.openai_server import Reply
 from tests.support.paying_apps import ALICE, BOB, responder
@@ -450,8 +451,12 @@ def test_writes_that_differ_only_in_a_secret_stay_different(app, cases_of, play,
         (UUID, "7f3a9c1e-5b2d-4e8f-a6c0-1d9b3e7f5a2c"),
         (Annotated[str, Field(pattern="^tok_")], "tok_1Nq8Zk2eZvKYlo2C"),
         (Annotated[int, Field(ge=100_000, le=999_999)], 482913),
+        (Annotated[int, Field(ge=2000)], 4829),
+        (Annotated[str, AfterValidator(lambda text: UUID(text).hex)], "7f3a9c1e-5b2d-4e8f-a6c0-1d9b3e7f5a2c"),
+        (list[UUID], ["7f3a9c1e-5b2d-4e8f-a6c0-1d9b3e7f5a2c"]),
+        (create_model("Card", number=UUID), {"number": "7f3a9c1e-5b2d-4e8f-a6c0-1d9b3e7f5a2c"}),
     ],
-    ids=["uuid", "pattern", "number"],
+    ids=["uuid", "pattern", "number", "range", "validator", "list", "model"],
 )
 def test_a_hidden_secret_passes_the_tools_schema(app, cases_of, play, kind, secret):
     @tool
@@ -469,6 +474,18 @@ def test_a_hidden_secret_passes_the_tools_schema(app, cases_of, play, kind, secr
     [failure] = records["before"].failed_tests
     assert (failure.endswith("was made 2 times"), outcome(records["after"])) == (True, ([], {}))
     assert str(secret) not in cases.read_text()
+
+
+def test_a_mask_excuses_no_other_argument():
+    @tool
+    def charge(card_secret: UUID, amount: int) -> str:
+        """Charge a card."""
+        return "charged"
+
+    args = {"card_secret": "(hidden)", "amount": "much"}
+    assert accepting_masks(charge, args).invoke(args | {"amount": 5}) == "charged"
+    with pytest.raises(ValidationError, match="amount"):
+        accepting_masks(charge, args).invoke(args)
 
 
 def launcher_that_also(app, act):

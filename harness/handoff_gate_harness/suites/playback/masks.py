@@ -1,16 +1,19 @@
-"""Takes the secrets out of a case, and keeps its different writes different."""
+"""Puts masks in the place of a case's secrets, so that it still plays and different writes stay different."""
 
 import re
 from collections.abc import Callable
 from typing import Any
 
+from langchain_core.tools import BaseTool
+from pydantic import BaseModel, ValidationError, model_validator
+
 from handoff_gate_evals.secrets.finding import in_content
-from handoff_gate_evals.secrets.hiding import HIDDEN, SHORTEST_SECRET
-from handoff_gate_evals.secrets.names import is_secret
+from handoff_gate_evals.secrets.hiding import SHORTEST_SECRET
+from handoff_gate_evals.secrets.names import HIDDEN, is_secret
 from handoff_gate_harness.secrets import Secrets
 from handoff_gate_rules.values import leaves
 
-MASK = re.compile(r"\(hidden(-\d+)?\)")
+_MASK = re.compile(r"\(hidden(-\d+)?\)")
 _NAMES = re.compile(r"\.(id|name|node|nodes\.\d+)$")
 _CONTENT = re.compile(r"\.(args|answer|input)\b")
 """A path with this lies within the user's own data."""
@@ -42,7 +45,44 @@ def _without_secret_numbers(value: Any, name: str, number_of: Callable[[str], in
         return {key: _without_secret_numbers(item, str(key), number_of) for key, item in value.items()}
     if isinstance(value, list):
         return [_without_secret_numbers(item, name, number_of) for item in value]
-    is_long_number = type(value) is int and len(str(value)) >= SHORTEST_SECRET
-    if is_long_number and is_secret(name, value):
+    if _is_secret_number(name, value):
         return 10 ** (len(str(value)) - 1) + number_of(str(value))
     return value
+
+
+def _is_secret_number(name: str, value: Any) -> bool:
+    return type(value) is int and len(str(value)) >= SHORTEST_SECRET and is_secret(name, value)
+
+
+def _holds_a_mask(name: str, value: Any) -> bool:
+    if isinstance(value, dict):
+        return any(_holds_a_mask(str(key), item) for key, item in value.items())
+    if isinstance(value, list):
+        return any(_holds_a_mask(name, item) for item in value)
+    return bool(_MASK.search(value)) if isinstance(value, str) else _is_secret_number(name, value)
+
+
+def accepting_masks(tool: BaseTool, args: Any) -> BaseTool:
+    """A mask is no UUID and fits no pattern, so the tool's schema must excuse the argument that holds one."""
+    schema = tool.args_schema
+    if not (isinstance(args, dict) and isinstance(schema, type) and issubclass(schema, BaseModel)):
+        return tool
+    if not (masked := {name for name, value in args.items() if _holds_a_mask(name, value)}):
+        return tool
+
+    class Lenient(schema):  # type: ignore[misc, valid-type]
+        @model_validator(mode="wrap")
+        @classmethod
+        def excuse_masks(cls, given: Any, check: Callable[[Any], Any]) -> Any:
+            try:
+                return check(given)
+            except ValidationError as error:
+                if any(each["loc"] and each["loc"][0] not in masked for each in error.errors()):
+                    raise
+                return cls.model_construct(**given)
+
+        def model_dump(self, **options: Any) -> Any:
+            """LangChain dumps the arguments, and Pydantic would warn about each mask."""
+            return super().model_dump(**options | {"warnings": False})
+
+    return tool.model_copy(update={"args_schema": Lenient})

@@ -14,7 +14,6 @@ from langchain_core.runnables import ensure_config
 from langchain_core.tools import BaseTool, ToolException
 from langgraph.errors import GraphInterrupt
 from langgraph.types import Command
-from pydantic import BaseModel, Field, create_model
 
 from handoff_gate_evals.errors import InputError
 from handoff_gate_evals.records.recording import RecordedAnswer, RecordedCall, RecordedReply
@@ -24,7 +23,7 @@ from handoff_gate_harness.late_calls import refusing_late_calls
 from handoff_gate_harness.models.calls import ModelCall, Send
 from handoff_gate_harness.models.metered import tool_names
 from handoff_gate_harness.models.own import NO_REQUESTS
-from handoff_gate_harness.suites.playback.masks import MASK
+from handoff_gate_harness.suites.playback.masks import accepting_masks
 from handoff_gate_harness.suites.playback.script import PlaybackScene, Script
 
 NOT_RECORDED = "Error: playback has no recording of this, so the agent was ended."
@@ -102,7 +101,7 @@ def _run_tool(tool: BaseTool, args: Any, call_id: str | None, config: Any) -> It
     script, scene = here
     task = _task(config)
     call = script.call_for(scene, task, tool.name, args, call_id)
-    tool = _accepting_masks(tool, args)
+    tool = accepting_masks(tool, args)
     if call and call.runs:
         inner_scene = script.enter(scene, call)
         try:
@@ -124,20 +123,6 @@ def _run_tool(tool: BaseTool, args: Any, call_id: str | None, config: Any) -> It
         return ToolMessage(NOT_RECORDED, tool_call_id=call_id, name=tool.name, status="error")
 
     yield compat.with_body(tool, answer)
-
-
-def _accepting_masks(tool: BaseTool, args: Any) -> BaseTool:
-    """A secret's mask is no UUID and fits no pattern, so the tool's schema must not check that argument."""
-    schema = tool.args_schema
-    if not (isinstance(args, dict) and isinstance(schema, type) and issubclass(schema, BaseModel)):
-        return tool
-    masked: dict[str, Any] = {
-        field: (Any, Field(None, alias=declared.alias))
-        for field, declared in schema.model_fields.items()
-        if isinstance(given := args.get(declared.alias or field), str) and MASK.search(given)
-    }
-    lenient = create_model(schema.__name__, __base__=schema, **masked) if masked else None
-    return tool.model_copy(update={"args_schema": lenient}) if lenient else tool
 
 
 def _output(call: RecordedCall, answer: RecordedAnswer, call_id: str | None) -> Any:
