@@ -209,10 +209,11 @@ class TurnLog:
             self._read_results(adopted, messages)
         await self.save(*adopted, also=("content", "writes"))
 
-    async def inherit(self, last: "TurnLog") -> None:
-        """Takes over what the turn before this one did, since that turn was cut off."""
+    async def inherit(self, last: "TurnLog", *, with_own_jobs: bool = True) -> None:
+        """Takes over what the turn before this one did, or only what that turn had itself taken over."""
         with last.lock:
-            done = [each for each in last.attempts() if each.launched or each.succeeded or each.writes]
+            jobs = [each for each in last.attempts() if with_own_jobs or each.is_inherited]
+            done = [each for each in jobs if each.launched or each.succeeded or each.writes]
             rows = {each.key: dump(each, (*FIELDS, "content", "writes")) for each in done}
         for row in rows.values():
             row["notes"] = {**row.get("notes", {}), IN_LEDGER: False}

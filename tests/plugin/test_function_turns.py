@@ -1,10 +1,10 @@
 """A gated function has no history to read, so its turn comes from the graphs around it."""
 
 import pytest
-from langchain_core.messages import HumanMessage
+from langchain_core.messages import HumanMessage, RemoveMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
-from langgraph.types import Send, interrupt
+from langgraph.types import Command, Send, interrupt
 
 from handoff_gate import HandoffGate, NotStarted
 from tests.plugin.kit import ask, run_sync, thread
@@ -47,6 +47,14 @@ def test_a_caller_that_keeps_retrying_a_cut_off_turn_stays_held(bank):
     app = chain(paying(bank), failing_once(), saver=InMemorySaver())
     requests = ["Pay for May.", "Continue.", "Pay for May.", "Pay for May."]
     assert list(endings(app, requests)) == ["ConnectionError", *["NotStarted"] * 3]
+    assert len(bank.paid) == 1
+
+
+def test_so_does_one_whose_node_asks_for_approval_and_then_pays(bank):
+    pay = paying(bank)
+    app = chain(lambda state: approval(state) or pay(state), failing_once(), saver=InMemorySaver())
+    requests = [each for text in ("Pay.", "Continue.", "Continue.") for each in (text, Command(resume="yes"))]
+    assert list(endings(app, requests))[1::2] == ["ConnectionError", "NotStarted", "NotStarted"]
     assert len(bank.paid) == 1
 
 
@@ -97,6 +105,7 @@ def test_otherwise_each_run_of_a_subgraph_has_its_own(bank, rounds):
         (ask("A note.", additional_kwargs={"lc_source": "app"}), 1),
         (ask("Pay her once more.", id="m1"), 2),
         ({"messages": [HumanMessage("Pay Alice.")]}, 2),
+        ({"messages": [RemoveMessage(id="m1"), HumanMessage("Pay Alice.")]}, 2),
     ],
     ids=[
         "nothing",
@@ -106,6 +115,7 @@ def test_otherwise_each_run_of_a_subgraph_has_its_own(bank, rounds):
         "a marked note",
         "an edited request",
         "a new request",
+        "a new request in its place",
     ],
 )
 def test_an_update_of_the_state_begins_a_turn_only_with_a_new_request(bank, update, payments):
@@ -123,3 +133,22 @@ def test_an_update_that_starts_a_finished_graph_again_begins_a_turn(bank):
     app.update_state(thread(), {"messages": []}, as_node=START)
     run_sync(app, None)
     assert len(bank.paid) == 2
+
+
+def test_so_it_does_where_an_update_has_finished_the_graph(bank):
+    app = chain(paying(bank), approval, saver=InMemorySaver())
+    run_sync(app)
+    app.update_state(thread(), None, as_node="step1")
+    app.update_state(thread(), {"messages": []}, as_node=START)
+    run_sync(app, None)
+    assert len(bank.paid) == 2
+
+
+def test_two_updates_in_the_middle_of_a_run_begin_none(bank):
+    pay = paying(bank)
+    app = chain(pay, approval, pay, saver=InMemorySaver())
+    run_sync(app)
+    for _ in range(2):
+        app.update_state(thread(), {"messages": []}, as_node="step1")
+    run_sync(app, None)
+    assert len(bank.paid) == 1

@@ -1,7 +1,8 @@
 """Sync code inside an async run, and the reverse."""
 
 import asyncio
-from threading import current_thread
+from concurrent.futures import ThreadPoolExecutor
+from threading import Event, current_thread
 
 import pytest
 from langchain_core.runnables.config import ContextThreadPoolExecutor
@@ -144,3 +145,24 @@ def test_an_async_function_after_a_sync_one_does_not_block_an_async_checkpointer
     steps = [("looking", lambda _: look("Fetch balance 7") and None), paying]
     run_async(StateGraph(MessagesState).add_sequence(steps).add_edge(START, "looking").compile(Saver()))
     assert (bank.paid, bool(threads), current_thread() in threads) == ([ANN], True, False)
+
+
+def test_nor_does_it_need_one_of_the_loops_threads(bank):
+    gate, has_paid, waits = HandoffGate("look", "work"), Event(), []
+
+    async def work(goal):
+        has_paid.set()
+        return bank.work(goal)
+
+    async def paying(_):
+        loop = asyncio.get_running_loop()
+        loop.set_default_executor(ThreadPoolExecutor(1))
+        waiting = loop.run_in_executor(None, has_paid.wait, 30)
+        await gate.function(work, name="work")(ANN)
+        waits.append(await waiting)
+
+    look = gate.function(lambda goal: "100", name="look")
+    steps = [("looking", lambda _: look("Fetch balance 7") and None), paying]
+    builder = StateGraph(MessagesState).add_sequence(steps).add_edge(START, "looking")
+    run_async(builder.compile(InMemorySaver()))
+    assert (bank.paid, waits) == ([ANN], [True])

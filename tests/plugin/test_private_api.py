@@ -17,6 +17,8 @@ from handoff_gate._base.compat import (
     as_runnable,
     checkpoint_ids,
     checkpointer,
+    has_error,
+    is_ended_by_update,
     node_counters,
     read_state,
     replace_node_counter,
@@ -103,6 +105,21 @@ def test_a_nested_node_knows_what_the_outermost_graph_was_resumed_with(names_the
     [question] = outer.invoke({}, thread())["__interrupt__"]
     answer = Command(resume={question.id: "yes"} if names_the_interrupt else "yes")
     assert "yes" in outer.invoke(answer, thread())["seen"]
+
+
+def test_a_checkpoint_shows_an_error_and_whether_an_update_has_ended_the_run():
+    def fail(_):
+        raise ConnectionError
+
+    saver = InMemorySaver()
+    builder = StateGraph(State).add_sequence([("first", lambda _: None), fail]).add_edge(START, "first")
+    app = builder.compile(saver)
+    with pytest.raises(ConnectionError):
+        app.invoke({}, thread())
+    assert [has_error(each) for each in saver.list(thread())] == [True, False, False]
+
+    updates = [app.update_state(thread(), {"shared": "new"}, as_node=node) for node in ("first", "fail")]
+    assert [is_ended_by_update(saver.get_tuple(each)) for each in updates] == [False, True]
 
 
 def test_no_module_imports_anything_private_when_it_is_loaded():

@@ -10,7 +10,7 @@ from langchain_core.messages import HumanMessage, SystemMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.func import entrypoint
 from langgraph.graph import END, START, MessagesState, StateGraph
-from langgraph.types import Command, RetryPolicy, Send, interrupt
+from langgraph.types import Command, Send, interrupt
 
 from handoff_gate import HandoffGate, WorkerCap
 from tests.plugin.kit import (
@@ -261,50 +261,3 @@ def test_a_turn_that_raised_in_a_node_that_joins_two_branches_hands_its_jobs_to_
         with pytest.raises(ConnectionError):
             run(app, given)
     assert len(bank.paid) == 1
-
-
-def test_a_request_that_is_edited_on_a_fork_is_a_new_turn(run, gated, bank):
-    app = gated()
-    run(app, ask("Pay January's rent.", id="m1"))
-    fork = next(
-        each
-        for each in app.get_state_history(thread())
-        if each.next == ("model",) and len(each.values["messages"]) == 1
-    )
-    run(app, None, app.update_state(fork.config, ask("Pay February's rent.", id="m1")))
-    assert len(bank.paid) == 2
-
-
-@pytest.mark.parametrize("is_nested", [False, True])
-def test_a_planner_whose_node_is_retried_pays_once(run, build, bank, any_saver, is_nested):
-    errors = [ConnectionError(), ConnectionError()]
-
-    def script(messages):
-        if messages[-1].type == "tool" and errors:
-            raise errors.pop()
-        return "done" if messages[-1].type == "tool" else launch()
-
-    team = build(Model(script=script), [bank.launch], HandoffGate("launch")).builder.compile()
-    if is_nested:
-        team = StateGraph(MessagesState).add_node("planner", team).add_edge(START, "planner").compile()
-    retries = RetryPolicy(initial_interval=0, jitter=False)
-    builder = StateGraph(MessagesState).add_node("team", team, retry_policy=retries).add_edge(START, "team")
-    result = run(builder.compile(any_saver))
-    assert (errors, len(bank.paid), "receipt 1" in answers(result)[-1].text) == ([], 1, True)
-
-
-def test_an_edit_of_continue_does_not_forget_the_turn_that_was_cut_off(run, bank):
-    steps = iter([launch(), ConnectionError(), ConnectionError(), launch(), "done"])
-
-    def script(_):
-        if isinstance(step := next(steps), Exception):
-            raise step
-        return step
-
-    app = agent(Model(script=script), [bank.launch], HandoffGate("launch"))
-    for given in (ask(), ask("Contnue.", id="m2")):
-        with pytest.raises(ConnectionError):
-            run(app, given)
-    app.update_state(thread(), ask("Continue.", id="m2"))
-    result = run(app, None)
-    assert (result["messages"][-1].text, len(bank.paid)) == ("done", 1)

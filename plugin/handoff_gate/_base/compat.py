@@ -83,6 +83,14 @@ def is_end_of_run(saved: CheckpointTuple) -> bool:
     return is_known and not is_unfinished(saved)
 
 
+def is_ended_by_update(saved: CheckpointTuple) -> bool:
+    """Whether `update_state` has left a graph with nothing to do. It does not say what changed."""
+    return saved.metadata.get("source") == "update" and not any(
+        name.startswith("branch:to:") or (name.startswith(("join:", "__pregel_tasks")) and value)
+        for name, value in saved.checkpoint["channel_values"].items()
+    )
+
+
 def paused_tasks(saved: CheckpointTuple) -> set[str]:
     """The tasks that have called `interrupt()` at this checkpoint, whether they have been resumed or not."""
     return {task for task, channel, _ in saved.pending_writes or () if channel == "__interrupt__"}
@@ -91,6 +99,11 @@ def paused_tasks(saved: CheckpointTuple) -> set[str]:
 def has_error(saved: CheckpointTuple) -> bool:
     """Whether a task of this step has raised."""
     return any(channel == "__error__" for _, channel, _ in saved.pending_writes or ())
+
+
+def ended_in_a_pause(last: CheckpointTuple) -> bool:
+    """A task that was resumed, and then raised, still shows its pause."""
+    return bool(paused_tasks(last)) and not has_error(last)
 
 
 def finished_tasks(saved: CheckpointTuple) -> set[str]:

@@ -69,7 +69,7 @@ class _Finder:
         log = await self._load(turn)
         invocation().logs[turn.id, log.depth] = log
         if own_graph():
-            enter_lane(log, last, self.options.tools)
+            enter_lane(log, last, self.options.tools, self._given(with_values=True))
         if (
             (earlier := unsaved or last)
             and turn.id not in (earlier.id, last and last.id)
@@ -91,6 +91,8 @@ class _Finder:
         was_broken_off = place and compat.breaks_a_run_off(self.messages[place - 1])
         if before.has_paused_worker or was_broken_off or await follows_a_cut_off_run(last.id):
             await log.inherit(before)
+        elif last.turn and log.turn.turn == last.turn:  # An edited request takes the place of that turn.
+            await log.inherit(before, with_own_jobs=False)
 
     async def _load(self, turn: Turn) -> TurnLog:
         depth = worker_depth()
@@ -109,7 +111,9 @@ class _Finder:
             record = next(stamps(self.messages[::-1]), {})
         if record:
             return Turn.of(record)
-        return await earlier_turn(self.options.tools, self._inputs()) if own_graph() else None
+        if not own_graph():
+            return None
+        return await earlier_turn(self.options.tools, self._inputs(), self._given(with_values=True))
 
     async def _current_turn(self, last: Turn | None) -> Turn:
         messages, moment = self.messages, self.moment
@@ -140,10 +144,7 @@ class _Finder:
             return False
         if self.messages[place].id != last.turn:
             return place > 0 and is_final(self.messages[place - 1])
-        if self._began_with(last, place) or not await was_updated(since=last.id):
-            return False
-        # A new turn would forget the jobs that this one has taken over from a turn that was cut off.
-        return not any(attempt.is_inherited for attempt in (await self._load(last)).attempts())
+        return not self._began_with(last, place) and await was_updated(since=last.id)
 
     async def _goes_on(self, last: Turn, place: int | None) -> bool:
         """Whether there has been no new input since `last` began. `place` is where the user last spoke."""
@@ -186,9 +187,11 @@ class _Finder:
         return turn._replace(branch=self._branch()) if own_graph() else turn
 
     def _inputs(self) -> str:
+        return self._given(with_values=self.moment.startswith("agent") or bool(self.options.turn))
+
+    def _given(self, *, with_values: bool) -> str:
         given = [contents_of(message) for message in self.messages if message.type in ("system", "human")]
-        is_shown = self.moment.startswith("agent") or self.options.turn
-        values = self.state.items() if is_shown and isinstance(self.state, Mapping) else ()
+        values = self.state.items() if with_values and isinstance(self.state, Mapping) else ()
         scalars = sorted(
             (k, v) for k, v in values if isinstance(v, str | int | float) and k != "remaining_steps"
         )

@@ -12,7 +12,7 @@ from weakref import WeakKeyDictionary
 
 from langgraph.runtime import get_runtime
 
-from handoff_gate._base.compat import checkpoint_ids, paused_tasks, task_config
+from handoff_gate._base.compat import checkpoint_ids, ended_in_a_pause, task_config
 from handoff_gate._base.errors import GateError
 from handoff_gate._base.formats import Turn
 from handoff_gate._claims.journal import WRONG_MODE
@@ -151,7 +151,7 @@ async def _open_log(options: Options, named: str | None) -> TurnLog:
         if not (start := await input_of(last)):
             break
         before = await _load(Turn(number=1, id=start, turn=start), options)
-        if paused_tasks(last) and not before.has_paused_worker:
+        if ended_in_a_pause(last) and not before.has_paused_worker:
             break
         await log.inherit(before)
     return log

@@ -8,14 +8,16 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import UTC, datetime, timedelta
 from itertools import takewhile
+from typing import Any
 
 from langchain_core.messages import BaseMessage
+from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.constants import START
 
 from handoff_gate._base import compat
 from handoff_gate._base.messages import Messages, contents_of, ids_in, messages_of, opening
-from handoff_gate._base.mode import either, sleep, waits
+from handoff_gate._base.mode import either, is_sync, sleep, waits
 from handoff_gate._base.outputs import parts
 from handoff_gate._turns.invocation import thread_id
 
@@ -32,21 +34,22 @@ async def follows_a_cut_off_run(turn_id: str) -> bool:
         if (last := await _saved(None)) is None or last.checkpoint["id"] < turn_id:
             return True
         last = await _if_unfinished(last)
-    return last is not None and not compat.paused_tasks(last)
+    return last is not None and not compat.ended_in_a_pause(last)
 
 
 async def unfinished_before(start: str | None) -> CheckpointTuple | None:
     """The last checkpoint of the run before the input `start`, if that run was cut off or paused."""
     saved = await _saved(start) if start else None
-    if saved is None or saved.metadata.get("source") != "input":
+    if saved is None or (source := saved.metadata.get("source")) not in ("input", "update"):
         return None
-    return await _if_unfinished(await _parent(saved))
+    # An edit forks from the middle of a run, which says nothing of how that run ended.
+    return await _if_unfinished(await (_last_step_before(saved) if source == "update" else _parent(saved)))
 
 
-async def has_raised(graph: str, since: str) -> bool:
-    """Whether this run of a subgraph has failed after the checkpoint `since`. An older error was resumed."""
+async def has_raised(graph: str) -> bool:
+    """Whether this run of a subgraph has failed."""
     saved = await _saved(None, graph)
-    return saved is not None and saved.checkpoint["id"] > since and compat.has_error(saved)
+    return saved is not None and compat.has_error(saved)
 
 
 async def was_updated(since: str) -> bool:
@@ -195,12 +198,25 @@ async def _parent(saved: CheckpointTuple) -> CheckpointTuple | None:
     return await _saved(earlier) if earlier else None
 
 
+async def _last_step_before(update: CheckpointTuple) -> CheckpointTuple | None:
+    """The newest checkpoint before this update that a run has saved, on whichever fork."""
+    saver = compat.checkpointer()
+    assert saver, "It has saved this update."
+    graph: RunnableConfig = {"configurable": {"thread_id": thread_id(), "checkpoint_ns": ""}}
+    query: dict[str, Any] = {"filter": {"source": "loop"}, "before": update.config, "limit": 1}
+    if is_sync():
+        found = list(saver.list(graph, **query))
+    else:
+        found = [each async for each in saver.alist(graph, **query)]
+    return next(iter(found), None)
+
+
 def _adds_a_request(update: CheckpointTuple, parent: CheckpointTuple | None) -> bool:
     """Whether `update_state` has brought a user's message. After a run, any unanswered one counts."""
     now = messages_of(update.checkpoint["channel_values"])
     unanswered = takewhile(lambda message: message.type not in ("ai", "tool"), reversed(now))
     before: Messages = []
-    if parent and not compat.is_end_of_run(parent):
+    if parent and not (compat.is_end_of_run(parent) or compat.is_ended_by_update(parent)):
         before = messages_of(parent.checkpoint["channel_values"])
     added = Counter(_requests_in(now)) - Counter(_requests_in(before))
     return any(request in added for request in _requests_in(unanswered))

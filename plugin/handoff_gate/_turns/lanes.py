@@ -11,7 +11,7 @@ from handoff_gate._base.compat import checkpoint_ids
 from handoff_gate._base.formats import Turn
 from handoff_gate._log import TurnLog
 from handoff_gate._turns.inputs import has_raised
-from handoff_gate._turns.invocation import execution, invocation, newest_heading, own_graph, thread_id
+from handoff_gate._turns.invocation import invocation, newest_heading, own_graph, thread_id
 from handoff_gate._worker import current_worker
 
 Place = Sequence[Sequence[str]]
@@ -24,47 +24,50 @@ class Lane:
     place: Place
     log: TurnLog | None = None
     is_taken: bool = False
-    entered_at: str = ""
-    """The checkpoint of the planner's own graph at which the gate first saw this run."""
+    given: str = ""
+    """A digest of the messages and plain values that this run was given."""
 
     @property
     def is_busy(self) -> bool:
         return self.is_taken or (self.log is not None and self.log.is_planning)
 
 
-async def earlier_turn(tools: Sequence[str], inputs: str) -> Turn | None:
+async def earlier_turn(tools: Sequence[str], inputs: str, given: str) -> Turn | None:
     """The turn of the run that this one follows, in this `invoke` or else in the thread's journal."""
     lanes, place = _lanes(tools), _place()
     heading = {} if lanes else await newest_heading()
     if heading.get("planner") == list(tools) and not lanes:  # Another task may have added one meanwhile.
         lanes.append(Lane(Turn.of(heading["record"]), heading["place"]))
-    for lane in lanes[-1:]:
-        if lane.log and await _has_failed_in_this_task(lane, place):
-            lane.log.is_planning = False
+    failed = await _failed_try(lanes, place, given)
     with invocation().lock:
         ahead = [lane for lane in lanes if _relation(lane.place, place) != "parallel"]
         if len(ahead) > 1:  # After a fan-out, only its input tells which of the branches this run follows.
             ahead = [lane for lane in ahead if lane.turn.branch.startswith(inputs)]
         for lane in ahead:
-            if not (lane.is_busy and _relation(lane.place, place) == "same task"):
+            is_beside = lane.is_busy and _relation(lane.place, place) == "same task"
+            if not is_beside or (lane is failed and not lane.is_taken):
                 lane.place, lane.is_taken = place, True
                 return lane.turn
     return None
 
 
-async def _has_failed_in_this_task(lane: Lane, place: Place) -> bool:
-    """A `RetryPolicy` runs a failed subgraph afresh in the same task. Only an agent sees its own run fail."""
-    if not (lane.is_busy and _relation(lane.place, place) == "same task"):
-        return False
-    return await has_raised("|".join(task for _, task in lane.place), since=lane.entered_at)
+async def _failed_try(lanes: Sequence[Lane], place: Place, given: str) -> Lane | None:
+    """A `RetryPolicy` runs a failed subgraph afresh, in the same task and on the same input.
+
+    Only an agent sees its own run fail, so any other planner still seems to be busy.
+    """
+    for lane in lanes[::-1]:
+        if lane.given == given and lane.is_busy and _relation(lane.place, place) == "same task":
+            return lane if await has_raised("|".join(task for _, task in lane.place)) else None
+    return None
 
 
-def enter_lane(log: TurnLog, last: Turn | None, tools: Sequence[str]) -> None:
+def enter_lane(log: TurnLog, last: Turn | None, tools: Sequence[str], given: str) -> None:
     lanes, place = _lanes(tools), _place()
     log.heading = {"planner": list(tools), "place": place}
     with invocation().lock:
         lanes[:] = [lane for lane in lanes if lane.turn.id not in (log.turn.id, last and last.id)]
-        lanes.append(Lane(log.turn, place, log, entered_at=execution().checkpoint_id))
+        lanes.append(Lane(log.turn, place, log, given=given))
         log.is_planning = True
 
 

@@ -1,0 +1,78 @@
+"""A request that `update_state` adds or edits begins a turn, and a cut-off turn is not forgotten."""
+
+import pytest
+from langgraph.graph import START
+
+from handoff_gate import HandoffGate
+from tests.plugin.kit import Model, agent, answers, ask, launch, thread
+
+
+def playing(*steps):
+    """A model that takes these steps, and raises those that are errors."""
+    remaining = iter(steps)
+
+    def script(_):
+        if isinstance(step := next(remaining), Exception):
+            raise step
+        return step
+
+    return Model(script=script)
+
+
+def edited_on_a_fork(app, text, message_id):
+    """The config of a fork from just before the model read that message."""
+    history = app.get_state_history(thread())
+    fork = next(s for s in history if s.next == ("model",) and s.values["messages"][-1].id == message_id)
+    return app.update_state(fork.config, ask(text, id=message_id))
+
+
+def cut_off(run, app, given):
+    with pytest.raises(ConnectionError):
+        run(app, given)
+
+
+def test_a_request_that_is_edited_on_a_fork_is_a_new_turn(run, build, bank):
+    app = build(playing(launch(), "done", launch(), "done"), [bank.launch], HandoffGate("launch"))
+    run(app, ask("Pay January's rent.", id="m1"))
+    run(app, None, edited_on_a_fork(app, "Pay February's rent.", "m1"))
+    assert len(bank.paid) == 2
+
+
+def test_it_is_one_also_after_another_job_was_cut_off(run, build, bank):
+    steps = launch("email Zed invoice 77"), ConnectionError(), launch(), "done", launch(), "done"
+    app = build(playing(*steps), [bank.launch], HandoffGate("launch"))
+    cut_off(run, app, "Email Zed.")
+    run(app, ask("Pay January's rent.", id="m2"))
+    run(app, None, edited_on_a_fork(app, "Pay February's rent.", "m2"))
+    assert bank.paid == ["email Zed invoice 77", "pay Alice", "pay Alice"]
+
+
+@pytest.mark.parametrize("is_edit", [True, False], ids=["an edit", "a new message"])
+def test_a_turn_that_an_update_begins_takes_over_from_one_that_was_cut_off(run, build, bank, is_edit):
+    app = build(playing(launch(), ConnectionError(), launch(), "done"), [bank.launch], HandoffGate("launch"))
+    cut_off(run, app, ask("Pay Alcie.", id="m1"))
+    if is_edit:
+        config = edited_on_a_fork(app, "Pay Alice.", "m1")
+    else:
+        config = app.update_state(thread(), ask("Continue."), as_node=START)
+    result = run(app, None, config)
+    assert (len(bank.paid), "cut off" in answers(result)[-1].text) == (1, True)
+
+
+def test_an_edit_of_continue_does_not_forget_the_turn_that_was_cut_off(run, bank):
+    steps = launch(), ConnectionError(), ConnectionError(), launch(), "done"
+    app = agent(playing(*steps), [bank.launch], HandoffGate("launch"))
+    cut_off(run, app, ask())
+    cut_off(run, app, ask("Contnue.", id="m2"))
+    app.update_state(thread(), ask("Continue.", id="m2"))
+    result = run(app, None)
+    assert (result["messages"][-1].text, len(bank.paid)) == ("done", 1)
+
+
+def test_nor_does_it_where_that_message_had_been_answered(run, build, bank):
+    steps = launch(), ConnectionError(), launch(), "done", launch(), "done"
+    app = build(playing(*steps), [bank.launch], HandoffGate("launch"))
+    cut_off(run, app, ask())
+    run(app, ask("Contnue.", id="m2"))
+    result = run(app, None, edited_on_a_fork(app, "Continue.", "m2"))
+    assert (result["messages"][-1].text, len(bank.paid)) == ("done", 1)
