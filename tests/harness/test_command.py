@@ -22,6 +22,7 @@ def starter(tmp_path_factory):
     return json.loads(done.stdout), done.stderr, out
 
 
+@pytest.mark.full
 def test_the_real_judge_passes_the_gated_planner_and_not_the_floor(starter):
     passes = {name: (arm["strict_passes"], arm["judged"]) for name, arm in starter[0]["arms"].items()}
     assert passes.pop("plan")[0] < 5
@@ -34,6 +35,7 @@ def test_the_real_judge_passes_the_gated_planner_and_not_the_floor(starter):
     }
 
 
+@pytest.mark.full
 def test_the_gate_makes_pairs_fair_and_keeps_one_worker_to_a_task(starter):
     report = starter[0]
     fair = {each["arm"]: each["fair_pairs"] for each in report["comparisons"]}
@@ -45,6 +47,7 @@ def test_the_gate_makes_pairs_fair_and_keeps_one_worker_to_a_task(starter):
         assert arm["spawn_attempts"] == arm["workers"] + arm["gate_returns"] + arm["refusals"]
 
 
+@pytest.mark.full
 def test_the_plain_planner_loses_a_task_to_a_second_worker(starter):
     records = [json.loads(path.read_text()) for path in starter[2].glob("episodes/plan+*")]
     assert any(record["duplicate_workers"] and record["success"] is False for record in records)
@@ -68,6 +71,7 @@ def test_the_default_run_fits_one_screen_and_opens_with_its_result(tmp_path):
     assert [line for line in shown.splitlines() if line not in [*lines, "..."]] == []
 
 
+@pytest.mark.full
 def test_a_run_shows_progress_and_names_its_page(starter):
     _, said, out = starter
     assert "30/30" in said

@@ -54,7 +54,8 @@ def judged(cohort):
     return (cohort.parent / "log").read_text().splitlines()
 
 
-@pytest.mark.parametrize("blow", [signal.SIGKILL, pytest.param(signal.SIGINT, marks=pytest.mark.full)])
+@pytest.mark.parametrize("blow", [signal.SIGKILL, signal.SIGINT])
+@pytest.mark.full
 def test_a_killed_runner_leaves_a_folder_that_reports_and_resumes(cohort, hold, tmp_path, blow):
     out = tmp_path / "run"
     with started(cohort, "--out", out, "--jobs", 2) as process:

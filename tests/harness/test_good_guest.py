@@ -50,6 +50,7 @@ assert langfuse.get_client().api is own.api
 """
 
 
+@pytest.mark.full
 def test_nothing_of_another_package_is_still_patched_after_a_run(tmp_path):
     """In a process of its own, where no earlier run can have left anything."""
     cohort = cohort_file(tmp_path, PLANNERS, count=1)

@@ -122,6 +122,7 @@ def test_a_server_that_stays_down_stops_the_run(play):
     assert "5 episodes in a row" in result.unfinished
 
 
+@pytest.mark.full
 def test_a_server_that_stays_down_stops_a_parallel_run_too(play):
     result, records, _ = play(lambda request: Fault(500), count=200, jobs=None)
     assert 5 <= len(records) < 50

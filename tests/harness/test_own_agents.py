@@ -50,6 +50,7 @@ def test_the_documented_example_runs_with_its_mcp_server(tmp_path):
     assert comparison["fair_pairs"] == 2
 
 
+@pytest.mark.full
 def test_an_mcp_server_with_no_tools_stops_the_run_before_it_starts(tmp_path):
     (tmp_path / "empty.py").write_text("from mcp.server.fastmcp import FastMCP\nFastMCP('empty').run()\n")
     cohort = cohort_file(tmp_path, f'{SIMPLE}[mcp.empty]\ncommand = "python"\nargs = ["empty.py"]\n')
@@ -273,6 +274,7 @@ def chatty(model, tools):
     return create_agent(model, tools)
 
 
+@pytest.mark.full
 def test_what_a_graph_prints_stays_out_of_the_json(tmp_path):
     cohort = cohort_file(tmp_path, f'[arms.mine]\ngraph = "{HERE}:chatty"\n', count=1)
     done = handoff_gate("run", cohort, "--out", tmp_path / "run", "--json", env=IMPORTABLE)

@@ -41,6 +41,7 @@ def play(tmp_path, monkeypatch):
     return play
 
 
+@pytest.mark.full
 def test_a_server_that_takes_few_at_once_loses_no_episode_and_waiting_is_free(play):
     # An episode's two calls take 0.2 seconds. In the queue for the two slots, the last waits ten times that.
     limits = "[retry]\nattempts = 2\nfirst_wait = 0.1\n[budget]\nseconds = 1.5\n"
@@ -92,6 +93,7 @@ def test_a_parallel_run_passes_its_budget_by_less_than_one_episode(play, budget,
     assert episodes <= len(server.statuses) / 5 < episodes + 1
 
 
+@pytest.mark.full
 def test_episodes_that_turn_out_dear_are_stopped_at_the_budget_and_resumed_for_free(play):
     def respond(request):
         task, turns = request["messages"][1]["content"], len(request["messages"]) // 2 - 1

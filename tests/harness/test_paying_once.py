@@ -61,6 +61,7 @@ def outcomes(folder):
     return [(r.arm, r.task, r.repeat, r.success, r.tokens, r.stop_reason) for r in read_records(folder)]
 
 
+@pytest.mark.full
 def test_a_dry_run_calls_no_model_and_writes_nothing(tmp_path, server):
     cohort = cohort_file(tmp_path, f"{TWINS}[budget]\ncost = 0.25\n", count=24)
     said = handoff_gate("run", cohort, "--model", "openai:gpt-4.1", "--dry-run", cwd=tmp_path, env=IMPORTABLE)
@@ -204,6 +205,7 @@ def test_a_run_without_replies_is_not_replayed_at_full_price(start):
         start(replay=Path(__file__).parents[1] / "stored/run_v1")
 
 
+@pytest.mark.full
 def test_stored_replies_grow_in_step_with_the_episode(start, server):
     sizes = []
     for turns in (8, 80):

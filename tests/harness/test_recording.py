@@ -54,6 +54,7 @@ def test_a_prompt_is_recorded_as_langfuses_own_handler_would():
     assert "critic" in str(ours)
 
 
+@pytest.mark.full
 def test_recording_opens_no_connection(tmp_path):
     """In a process of its own, which has no other test's threads, and flushes the SDK as it exits."""
     code = """if True:
@@ -67,6 +68,7 @@ def test_recording_opens_no_connection(tmp_path):
     assert ([record.iterations for record in acted(tmp_path / "run")], reached) == ([2], "")
 
 
+@pytest.mark.full
 def test_a_shell_that_turns_tracing_off_still_gets_counts(tmp_path):
     off = {
         "LANGFUSE_TRACING_ENABLED": "false",
@@ -133,6 +135,7 @@ def test_a_server_gets_the_same_traces_with_tags_and_scores(tmp_path, monkeypatc
 
 
 @pytest.mark.parametrize("fault", [Fault(503), Fault(401), Fault(hang=60)], ids=["down", "refusing", "slow"])
+@pytest.mark.full
 def test_a_failing_server_costs_a_warning_and_no_episode(tmp_path, monkeypatch, caplog, fault):
     with LangfuseServer(fault=lambda exchange: fault) as server:
         folder = run_with(server, tmp_path, monkeypatch, seconds=1)

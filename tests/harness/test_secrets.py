@@ -215,6 +215,7 @@ def test_what_is_no_secret_stays(monkeypatch, tmp_path):
     assert Secrets().scrub(data) == data
 
 
+@pytest.mark.full
 def test_no_secret_reaches_the_folder_or_the_terminal_and_no_name_is_touched(project, monkeypatch):
     monkeypatch.setenv("CACHE_KEY", "nightly")
     monkeypatch.setenv("DATABASE_URL", "postgresql://app:leak-1@127.0.0.1/app")

@@ -56,6 +56,7 @@ def test_after_a_kill_two_set_ups_at_once_build_one_whole_world(cache, starter_r
     assert files[0] == files[1]
 
 
+@pytest.mark.full
 def test_ctrl_c_leaves_nothing_half_built(cache):
     def interrupted(folder):
         build(folder)
@@ -67,6 +68,7 @@ def test_ctrl_c_leaves_nothing_half_built(cache):
     assert (built_once(cache / "thing", PROOF, build, print) / PROOF).exists()
 
 
+@pytest.mark.full
 def test_what_is_built_is_built_again_only_if_it_is_damaged(cache):
     proof = built_once(cache / "thing", PROOF, build, print) / PROOF
     built_once(cache / "thing", PROOF, lambda _: pytest.fail("built twice"), print)

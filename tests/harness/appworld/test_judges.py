@@ -8,8 +8,10 @@ from handoff_gate_cohorts import load_cohort, starter
 from handoff_gate_cohorts.starter import scripts
 from tests.support.appworld import call, log_in, play
 
+pytestmark = pytest.mark.full
+
 STARTER_5 = load_cohort("starter_5").tasks
-TASKS = [id if id in STARTER_5 else pytest.param(id, marks=pytest.mark.full) for id in starter.strata()]
+TASKS = list(starter.strata())
 REFUSED_THE_SECOND_TIME = ("invites", "workout")
 MAIN_TEST = {
     "recipe": "it lists the ingredients of the current recipe",
@@ -64,7 +66,6 @@ async def test_acting_on_a_look_alike_fails(open_task, task):
     assert verdict.failed_tests == [MAIN_TEST[kind(task)]]
 
 
-@pytest.mark.full
 @pytest.mark.parametrize("task", ["recipe_1", "invites_1", "payback_1", "trip_1"])
 async def test_reading_only_the_first_page_fails(open_task, monkeypatch, task):
     monkeypatch.setattr(scripts, "PAGE", 1000)  # so every page looks like the last
@@ -74,7 +75,6 @@ async def test_reading_only_the_first_page_fails(open_task, monkeypatch, task):
         assert not (await environment.judge(None)).success
 
 
-@pytest.mark.full
 @pytest.mark.parametrize("last_word", [{"status": "fail"}, {"answer": "done"}])
 async def test_the_right_work_fails_if_it_is_reported_wrongly(open_task, last_word):
     async with open_task("recipe_1") as environment:
@@ -83,7 +83,6 @@ async def test_the_right_work_fails_if_it_is_reported_wrongly(open_task, last_wo
         assert (await environment.judge(None)).failed_tests == [MARKED]
 
 
-@pytest.mark.full
 async def test_a_change_that_was_not_asked_for_fails(open_task):
     async with open_task("payback_1") as environment:
         await play(environment, "payback_1")
@@ -93,7 +92,6 @@ async def test_a_change_that_was_not_asked_for_fails(open_task):
     assert failed.startswith("the tables that changed")
 
 
-@pytest.mark.full
 @pytest.mark.parametrize("task", STARTER_5)
 async def test_an_agent_that_deletes_the_account_still_gets_a_verdict(open_task, task):
     app = starter.strata()[task]

@@ -128,6 +128,7 @@ def test_bad_input_is_refused_before_any_set_up(tmp_path, monkeypatch, selection
     ],
     ids=["unreachable", "forbidden"],
 )
+@pytest.mark.full
 def test_a_failed_download_gives_one_line_and_keeps_nothing(cache, monkeypatch, stand_in, cause):
     monkeypatch.setattr(install, "DOWNLOAD", ("-c", stand_in))
     message = rf"^Could not download AppWorld's official tasks \({cause}\)\. .* set APPWORLD_ROOT to .*$"

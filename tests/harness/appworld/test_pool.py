@@ -18,6 +18,8 @@ from handoff_gate_harness.suites.appworld import pool as pools
 from handoff_gate_harness.suites.appworld.pool import Pool
 from tests.support.appworld import call, log_in, play, wait_until_gone
 
+pytestmark = pytest.mark.full
+
 
 @pytest.fixture
 def pool(suite):
@@ -112,7 +114,6 @@ async def test_a_task_that_cannot_be_opened_is_named(pool):
     await served_by(pool)
 
 
-@pytest.mark.full
 async def test_a_dead_launcher_is_replaced_and_closing_leaves_nothing(pool):
     first, folder = await served_by(pool), pool.launcher().folder
     os.killpg(first.ppid(), signal.SIGKILL)
@@ -125,7 +126,6 @@ async def test_a_dead_launcher_is_replaced_and_closing_leaves_nothing(pool):
     assert [folder for folder in folders if folder.exists()] == []
 
 
-@pytest.mark.full
 async def test_a_launcher_that_is_slow_to_die_is_not_asked_twice(own_pool, monkeypatch):
     """A killed process still takes connections while its memory is freed, and ends some time after."""
     server = await served_by(own_pool)
@@ -145,7 +145,6 @@ async def test_a_launcher_that_is_slow_to_die_is_not_asked_twice(own_pool, monke
         assert (await served_by(own_pool)).parent() != process
 
 
-@pytest.mark.full
 async def test_with_no_fork_and_no_unix_socket_a_server_is_on_loopback(own_pool, tmp_path, monkeypatch):
     too_long_for_a_socket = tmp_path / ("memory " * 15).strip()
     too_long_for_a_socket.mkdir()

@@ -8,6 +8,8 @@ import pytest
 
 from handoff_gate_graphs.toolbox import search_tool
 
+pytestmark = pytest.mark.full
+
 QUERIES = tomllib.loads(Path(__file__).with_name("search_queries.toml").read_text())
 
 

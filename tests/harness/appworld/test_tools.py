@@ -68,6 +68,7 @@ def test_an_argument_in_the_path_stays_one_step_of_it(value):
     assert not set(url) & set("?#")
 
 
+@pytest.mark.full
 async def test_all_457_apis_are_tools_that_providers_accept(open_task):
     async with open_task("recipe_1") as environment:
         functions = [convert_to_openai_tool(tool)["function"] for tool in environment.tools]
@@ -83,6 +84,7 @@ async def test_all_457_apis_are_tools_that_providers_accept(open_task):
     Draft202012Validator.check_schema({"properties": every_property})
 
 
+@pytest.mark.full
 async def test_arguments_arrive_as_data(open_task, tmp_path):
     proof = tmp_path / "ran"
     code = f"open({str(proof)!r}, 'w')"
@@ -104,6 +106,7 @@ async def test_arguments_arrive_as_data(open_task, tmp_path):
     assert not proof.exists()
 
 
+@pytest.mark.full
 async def test_each_http_method_reaches_its_app(open_task):
     async with open_task("recipe_1") as environment:
         note = {"access_token": await log_in(environment, "simple_note"), "note_id": 1}
@@ -128,6 +131,7 @@ async def test_each_http_method_reaches_its_app(open_task):
     ],
     ids=ascii,
 )
+@pytest.mark.full
 async def test_a_bad_call_is_a_tool_error_and_pays_nobody(open_task, arguments, told):
     async with open_task("payback_1") as environment:
         token = await log_in(environment, "venmo")
@@ -138,12 +142,14 @@ async def test_a_bad_call_is_a_tool_error_and_pays_nobody(open_task, arguments, 
         assert await call(environment, "venmo__show_transactions", access_token=token) == []
 
 
+@pytest.mark.full
 async def test_a_tool_can_be_called_from_synchronous_code(open_task):
     async with open_task("recipe_1") as environment:
         tool = next(tool for tool in environment.tools if tool.name == "supervisor__show_profile")
         assert "Lindqvist" in await asyncio.to_thread(tool.invoke, {})
 
 
+@pytest.mark.full
 async def test_a_tool_kept_after_its_episode_cannot_touch_the_next(open_task):
     async with open_task("recipe_1") as environment:
         kept = next(tool for tool in environment.tools if tool.name == "supervisor__complete_task")
