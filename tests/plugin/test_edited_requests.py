@@ -1,6 +1,7 @@
 """A request that `update_state` adds or edits begins a turn, and a cut-off turn is not forgotten."""
 
 import pytest
+from langchain.agents.middleware import PIIMiddleware
 from langgraph.graph import START
 
 from handoff_gate import HandoffGate
@@ -38,7 +39,16 @@ def test_a_request_that_is_edited_on_a_fork_is_a_new_turn(run, build, bank):
     assert len(bank.paid) == 2
 
 
-def test_it_is_one_also_after_another_job_was_cut_off(run, build, bank):
+def test_a_request_that_middleware_has_redacted_is_no_edit(run, bank):
+    model = playing(launch(), "done", launch(), "done")
+    app = agent(model, [bank.launch], HandoffGate("launch"), PIIMiddleware("email"))
+    run(app, ask("Pay alice@example.com."))
+    *_, before_the_model = (each for each in app.get_state_history(thread()) if each.next == ("model",))
+    result = run(app, None, before_the_model.config)
+    assert (result["messages"][0].text, len(bank.paid)) == ("Pay [REDACTED_EMAIL].", 1)
+
+
+def test_an_edit_is_a_new_turn_also_after_another_job_was_cut_off(run, build, bank):
     steps = launch("email Zed invoice 77"), ConnectionError(), launch(), "done", launch(), "done"
     app = build(playing(*steps), [bank.launch], HandoffGate("launch"))
     cut_off(run, app, "Email Zed.")

@@ -460,3 +460,28 @@ def test_an_agent_that_only_reads_can_poll_with_a_pause_between_polls(run, check
         if "__interrupt__" in result:
             result = run(app, Command(resume="yes"))
     assert (seen, len(office.made)) == (statuses[-1:], 3)
+
+
+def test_a_function_that_first_read_and_then_acted_unseen_is_not_taken_for_a_reader(run):
+    office, sent = Office({}), []
+
+    def script(messages):
+        return '{"status": "running"}' if messages[-1].type == "tool" else call("get_status", id=1)
+
+    reader = create_agent(Model(script=script), [office.tool("get_status")], checkpointer=False)
+
+    @HandoffGate("export").function
+    def export(goal):
+        if not office.made:
+            return reader.invoke(ask(goal))["messages"][-1].text
+        sent.append(goal)
+        return '{"status": "running", "sent": 1}'
+
+    def body():
+        export("Send the export")
+        export("Send the export")
+        with pytest.raises(NotStarted):
+            export("Send the export")
+
+    run(one_node(body))
+    assert sent == ["Send the export"]

@@ -10,6 +10,7 @@ from jsonschema import Draft4Validator
 
 from handoff_gate_evals import InputError, LangfuseError, review
 from handoff_gate_evals.traces.langfuse.client import Client
+from tests.support.delegations import Job, played
 from tests.support.langfuse_rows import another
 from tests.support.langfuse_server import PUBLIC_KEY, SECRET_KEY, Fault, LangfuseServer
 
@@ -265,3 +266,10 @@ def test_requests_and_replies_follow_the_openapi_file(server, thrice, openapi):
             validate(each.body, operation["requestBody"])
     assert len({each.path.split("/")[-1] for each in answered}) >= 2
     assert {each.method for each in answered} == {"GET", "POST"}
+
+
+def test_a_score_quotes_a_goal_without_its_secret(server, reviewed):
+    reviewed(played(*[Job("Pay Alice. My password is Gx5Tn8Wq3Kd7.")] * 2)).push_scores()
+
+    sent = str(server.scores)
+    assert ("Gx5Tn" in sent, "Pay Alice. My password is (hidden)" in sent) == (False, True)
