@@ -28,7 +28,7 @@ from handoff_gate_evals.secrets.finding import (
     with_flags,
 )
 from handoff_gate_evals.secrets.hiding import pattern_of, spellings_of
-from handoff_gate_evals.secrets.known_keys import may_hold_known_key, without_known_keys
+from handoff_gate_evals.secrets.known_keys import may_hold_known_key, without_known_keys, without_salt
 from handoff_gate_evals.secrets.names import HIDDEN, is_secret
 from handoff_gate_harness.env_files import env_file_settings
 
@@ -118,8 +118,10 @@ def without_keys(value: Any, name: str = "") -> Any:
         }
     if isinstance(value, list):
         return [without_keys(item, flag) for flag, item in with_flags(value, name)]
-    if not isinstance(value, str):
-        return value
+    return without_salt(_stored_text(value, name)) if isinstance(value, str) else value
+
+
+def _stored_text(value: str, name: str) -> str:
     if is_secret(name, value):
         return HIDDEN
     if len(value.split()) > 1:  # Prose keeps its other words, so that a resume can tell when they change.

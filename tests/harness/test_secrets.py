@@ -15,6 +15,7 @@ from langchain.agents import create_agent
 
 from handoff_gate.testing import call, scripted_model
 from handoff_gate_evals import InputError
+from handoff_gate_evals.secrets import known_keys
 from handoff_gate_evals.secrets.hiding import safe_text
 from handoff_gate_evals.secrets.names import is_secret
 from handoff_gate_graphs.scripted import Call, ScriptedModel
@@ -347,8 +348,9 @@ def test_a_key_that_only_a_tool_knows_stays_out_of_the_run_folder(tmp_path):
         "https://shop.example,2026-05-01T10:15:00,ann@shop.example",
         "https://shop.example:8080,2026-05-01,ann@shop.example",
         "postgresql://billing:(hidden-2)@db/pay",
+        f"Expected -----BEGIN PRIVATE KEY----- in the file, so order 17 failed. See commit {'9fceb02d' * 5}.",
     ],
-    ids=["names", "address", "first line", "row", "row with a port", "mask"],
+    ids=["names", "address", "first line", "row", "row with a port", "mask", "first line and a commit"],
 )
 def test_text_that_only_resembles_a_key_is_stored_whole(text):
     assert Secrets().scrub(text) == text
@@ -369,6 +371,7 @@ def test_two_keys_of_a_known_shape_stay_different(text):
         "\x1b[32msk-proj-{}\x1b[0m",
         "@@ -1 +1 @@\n-sk-proj-{}",
         "smtp://ann@shop.example:{}@mail",
+        "postgresql://${{DB_USER}}:{}@db/pay",
         "postgresql://billing:a#b,{}@db/pay",
         '"postgresql:\\/\\/billing:{}@db\\/pay"',
     ],
@@ -382,12 +385,41 @@ def test_a_known_key_is_hidden_however_a_tool_prints_it(text):
     label=st.text(max_size=60).filter(lambda text: "-----" not in text),
     kind=st.sampled_from(["PRIVATE KEY", "RSA PRIVATE KEY", "PGP PRIVATE KEY BLOCK"]),
     slash=st.sampled_from(["/", "\\/"]),
+    width=st.sampled_from([24, 64, 76]),
 )
-def test_a_private_key_is_hidden_whatever_stands_before_its_lines(label, kind, slash):
-    body = wrap(b64encode(Random(1).randbytes(610)).decode(), 64)
+def test_a_private_key_is_hidden_whatever_stands_before_its_lines(label, kind, slash, width):
+    body = wrap(b64encode(Random(1).randbytes(610)).decode(), width)
     lines = [f"-----BEGIN {kind}-----", *body, f"-----END {kind}-----"]
     text = "Found:\n" + "".join(f"{label}{line}\n" for line in lines).replace("/", slash) + "That is all."
 
     for shown in (Secrets().scrub(text), safe_text(text)):
         assert [line for line in body if max(line.split("/"), key=len) in shown] == []
         assert shown.endswith("That is all.")
+
+
+def test_a_private_key_that_was_cut_short_is_hidden_to_its_end():
+    body = wrap(b64encode(Random(1).randbytes(120)).decode(), 64)
+    text = "\n".join(f"key.pem: {line}" for line in ["-----BEGIN PRIVATE KEY-----", *body])[:-2]
+    assert safe_text(text) == "key.pem: (hidden)"
+
+
+@pytest.mark.parametrize("name", ["key", "key1", "KEY_1"])
+@pytest.mark.parametrize(
+    "value", ["k/8Zq3Lm7aQwErty4DNq8Zk2eZvKYlo2C+ASt9xQ==", "X7KQ2MP9ZR4T-48213", "Gx5Tn8Wq3Kd7Zq8Lm.k3x9ab"]
+)
+def test_a_key_that_resembles_an_issue_or_a_file_is_a_secret(name, value):
+    assert is_secret(name, value)
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        "smtp://ann@shop.example:Gx5Tn8Wq3Kd7@mail.example",
+        "Send it through smtp://ann@shop.example:Gx5Tn8Wq3Kd7@mail.example today.",
+        '{"mail":"smtp:\\/\\/ann:Gx5Tn8Wq3Kd7@mail.example"}',
+    ],
+)
+def test_every_process_stores_a_setting_alike_so_that_a_run_resumes(monkeypatch, setting):
+    stored = without_keys({"mail": setting})
+    monkeypatch.setattr(known_keys, "_SALT", "that of another process")
+    assert (without_keys({"mail": setting}), "Gx5Tn" in stored["mail"]) == (stored, False)

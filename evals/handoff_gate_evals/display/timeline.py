@@ -137,9 +137,9 @@ def _drawn(analysis: Analysis, steps: list[TranscriptLine]) -> Markup:
 def _as_shown(step: TranscriptLine) -> TranscriptLine:
     """A step without its secrets, and then cut to size."""
     args = step.details.get("arguments")
-    # Each argument is searched by itself, since the preview shows the start of each.
-    arguments = [{name: value} for name, value in args.items()] if isinstance(args, dict) else [args]
-    sources = [step.text, *arguments, step.details.get("result")]
+    # Each argument is also searched by itself, since the preview shows the start of each.
+    arguments = [{name: value} for name, value in args.items()] if isinstance(args, dict) else []
+    sources = [step.text, args, *arguments, step.details.get("result")]
     hide = hider_for(*(as_text(source)[:_SEARCHED_CHARS] for source in sources))
     details = {name: _excerpt(value, hide) for name, value in step.details.items()}
     return replace(step, text=_excerpt(step.text, hide), details=details, preview=_preview(args, hide))

@@ -21,7 +21,7 @@ SURELY_NO_WORD = 12
 PRIVATE_TABLE = re.compile(r"env|.*headers|.*query|cookies")
 IDENTIFIERS = ("name", "tasks", "profile_tasks", "baseline", "suite", "graph")
 
-LOGIN = re.compile(r"(?<=://)([^/\s:@,]*)(?::(\S{0,2000}?))?@(?=[^@\s/]*(?:[/\s?]|$))")
+LOGIN = re.compile(r"(?<=://)([^/\s:,]*?)(?::(\S{0,2000}?))?@(?=[^@\s/]*(?:[/\s?]|$))")
 _ASSIGNMENT = re.compile(r"""(?<![\w-])([\w-]+)\\?["']?\s*[=:]\s*""")
 _ASSIGNED = re.compile(r"""(?i)"([^"]*)"|'([^']*)'|((?:(?:bearer|basic|token) +)?[^\s&;,"']+)""")
 _FLAG = re.compile(r"(?<!\S)(--?[\w-]+) +(?=[^\s-])")
@@ -51,7 +51,7 @@ def in_content(content: Any) -> Iterator[str]:
     """The secrets in text or JSON-like data that a name, a shape or the text around them gives away."""
     data, whole = decoded(content), as_text(content)
     with suppress(RecursionError):  # In JSON that is nested so deeply, only the rules below apply.
-        yield from in_settings(data, plain=())
+        yield from in_settings(data, skip_names=())
         for path, text in leaves(data):
             yield from _in_field(path, text)
     if not isinstance(data, str):  # A key may also be the name of a field.
@@ -111,18 +111,19 @@ def with_flags(items: list[Any], name: str) -> Iterator[tuple[str, Any]]:
 
 
 def in_settings(
-    value: Any, name: str = "", *, is_private: bool = False, plain: Collection[str] = IDENTIFIERS
+    value: Any, name: str = "", *, is_private: bool = False, skip_names: Collection[str] = IDENTIFIERS
 ) -> Iterator[str]:
-    """Text under a name in `plain` is not searched."""
     if isinstance(value, Mapping):
         for key, item in value.items():
-            yield from in_settings(item, key, is_private=bool(PRIVATE_TABLE.fullmatch(name)), plain=plain)
+            yield from in_settings(
+                item, key, is_private=bool(PRIVATE_TABLE.fullmatch(name)), skip_names=skip_names
+            )
     elif isinstance(value, list):
         for flag, item in with_flags(value, name):
-            yield from in_settings(item, flag, plain=plain)
+            yield from in_settings(item, flag, skip_names=skip_names)
     elif isinstance(value, str) and name == "api_key_env":
         yield os.environ.get(value, "")
-    elif isinstance(value, str) and name not in plain:
+    elif isinstance(value, str) and name not in skip_names:
         passed_on = [os.environ.get(variable, "") for variable in VARIABLE.findall(value)]
         yield from (each for each in passed_on if is_private or looks_generated(each))
         value = VARIABLE.sub(lambda found: os.environ.get(found[1], ""), value)

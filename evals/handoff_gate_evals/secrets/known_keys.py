@@ -18,12 +18,12 @@ _START_OF_A_WORD = (
 )
 _WHOLE_KEY = re.compile(f"(?:{_START_OF_A_WORD})(?:{_KEY})")
 _LONG_RUN = re.compile("[A-Za-z0-9]{12,}")
-_LOGIN = re.compile(
-    r"(:\\*+/\\*+/[\w.%+~@-]*+:)"
+_LOGIN_WITH_PASSWORD = re.compile(
+    r"(:\\*+/\\*+/[\w.%+~@${}-]*+:)"
     r"(?!\d+[,;|#]|\(hidden)"  # Neither a port with more text after it nor a mask is a password.
     r'(?=[^@\s]{0,200}\d)([^/?\s@"\\]{8,}+)@'
 )
-_ANY = re.compile(f"{_KEY}|{_LOGIN.pattern}|PRIVATE KEY")
+_ANY = re.compile(f"{_KEY}|{_LOGIN_WITH_PASSWORD.pattern}|PRIVATE KEY")
 _SALT = token_hex()
 """Without it, a weak password could be guessed from its mask."""
 
@@ -37,8 +37,13 @@ def without_known_keys(text: str) -> str:
     """Each secret gets a mask of its own, or a review would take two calls with different keys for one."""
     if not may_hold_known_key(text):
         return text
-    text = _LOGIN.sub(_mask_password, PRIVATE_KEY.sub(_mask_key, text))
+    text = _LOGIN_WITH_PASSWORD.sub(_mask_password, PRIVATE_KEY.sub(_mask_key, text))
     return _WHOLE_KEY.sub(_mask_key, text)
+
+
+def without_salt(text: str) -> str:
+    """Makes passwords' masks plain, for a text that another process must hide in the same way."""
+    return re.sub(rf"{re.escape(HIDDEN)}-\S{{4}}(?=@)", HIDDEN, text)
 
 
 def _mask_key(key: re.Match[str]) -> str:

@@ -30,6 +30,8 @@ _ABOUT_A_SECRET = re.compile(
 )
 _ISSUE_OR_FILE = re.compile(r"[A-Z][A-Z0-9]*-\d+|[a-z_-]+/\S+|\S+\.[a-z][a-z0-9]{1,6}")
 """What an issue tracker and an object store mean by a plain `key`."""
+_MIXED_RUN = re.compile(r"(?=[a-z\d]{0,40}[A-Z])(?=[A-Za-z]{0,40}\d)[A-Za-z\d]{12}")
+"""Twelve or more letters and digits in a row, with a capital and a digit among them."""
 _STAGE = re.compile(r"( (prod|production|staging|dev|test|live|old|new|base|value))+$")
 _SCHEME = re.compile(r"(?i)(bearer|basic|token) +\S+")
 KEY_PREFIX = r"(?:sk|rk|gsk|hf|gh[opsu]|github_pat|glpat|xox[abps]|xai|tvly|lsv2|pplx|whsec)[-_]"
@@ -40,7 +42,10 @@ _KNOWN_SHAPE = re.compile(
     r"|(?s:\s*-----BEGIN [A-Z ]*PRIVATE KEY-----.+)"
 )
 _BETWEEN_LINES = r"(?:(?!-----END).){0,200}?"
-_LINE_OF_A_KEY = r"(?:[A-Za-z0-9+/=]|\\+/|\\+u00){32,}+"
+_LINE_OF_A_KEY = (
+    r"(?=[a-z\d+/\\]{0,64}[A-Z])(?=[A-Za-z+/\\]{0,64}\d)"  # A commit has no capital, and a word no digit.
+    r"(?:[A-Za-z\d+/=]|\\+/|\\+u00){16,}+"
+)
 PRIVATE_KEY = re.compile(
     r"-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----"
     rf"(?:{_BETWEEN_LINES}{_LINE_OF_A_KEY})++(?:{_BETWEEN_LINES}-----END [A-Z ]*-----)?",
@@ -64,7 +69,7 @@ def is_secret(name: str, given: object) -> bool:
         return True
     if name == "PWD" or _ABOUT_A_SECRET.search(words) or not _HOLDS_POSSIBLE.search(words):
         return False
-    if words == "key" and _ISSUE_OR_FILE.fullmatch(value):
+    if name.lower() == "key" and _ISSUE_OR_FILE.fullmatch(value) and not _MIXED_RUN.search(value):
         return False
     if _ENDS_SURE.search(words) or looks_random(value) or _SCHEME.fullmatch(value):
         return True

@@ -103,6 +103,12 @@ def test_a_password_is_hidden_where_the_same_call_repeats_it(reviewed, tmp_path)
     assert (PASSWORD in shown, "Log in with (hidden)" in shown) == (False, True)
 
 
+def test_a_password_is_hidden_where_one_argument_names_another(reviewed, tmp_path):
+    job = Job("Set it", [("set_variable", {"name": "DB_PASSWORD", "value": PASSWORD}, "It is set.")])
+    shown = shown_by(reviewed(played(job, job)), tmp_path)
+    assert (PASSWORD in shown, "DB_PASSWORD" in shown) == (False, True)
+
+
 @pytest.mark.parametrize("shown_length", [200, MAX_TEXT])
 def test_a_key_that_lies_across_the_end_of_a_quote_is_hidden(reviewed, tmp_path, shown_length):
     job = Job(f"{'Pay Alice.':.<{shown_length - 15}} ghp_{KEY}")

@@ -22,7 +22,7 @@ from langgraph.pregel.remote import RemoteGraph
 from langgraph.types import Command, Send
 from langgraph_swarm import create_handoff_tool, create_swarm
 from openai import OpenAI
-from pydantic import AfterValidator, BaseModel, Field, ValidationError, create_model
+from pydantic import AfterValidator, BaseModel, Field, ValidationError, create_model, model_validator
 
 from handoff_gate import HandoffGate, WorkerCap, WriteOnce
 from handoff_gate.testing import call, scripted_model
@@ -453,10 +453,11 @@ def test_writes_that_differ_only_in_a_secret_stay_different(app, cases_of, play,
         (Annotated[int, Field(ge=100_000, le=999_999)], 482913),
         (Annotated[int, Field(ge=2000)], 4829),
         (Annotated[str, AfterValidator(lambda text: UUID(text).hex)], "7f3a9c1e-5b2d-4e8f-a6c0-1d9b3e7f5a2c"),
+        (Annotated[str, AfterValidator(lambda text: text.split("_")[1])], "tok_1Nq8Zk2eZvKYlo2C"),
         (list[UUID], ["7f3a9c1e-5b2d-4e8f-a6c0-1d9b3e7f5a2c"]),
         (create_model("Card", number=UUID), {"number": "7f3a9c1e-5b2d-4e8f-a6c0-1d9b3e7f5a2c"}),
     ],
-    ids=["uuid", "pattern", "number", "range", "validator", "list", "model"],
+    ids=["uuid", "pattern", "number", "range", "validator", "careless validator", "list", "model"],
 )
 def test_a_hidden_secret_passes_the_tools_schema(app, cases_of, play, kind, secret):
     @tool
@@ -486,6 +487,47 @@ def test_a_mask_excuses_no_other_argument():
     assert accepting_masks(charge, args).invoke(args | {"amount": 5}) == "charged"
     with pytest.raises(ValidationError, match="amount"):
         accepting_masks(charge, args).invoke(args)
+
+
+class Payment(BaseModel, extra="forbid"):
+    card_secret: UUID | None = None
+    amount: int
+
+    @model_validator(mode="after")
+    def within_the_limit(self):
+        assert self.amount <= 100, "over the limit"
+        return self
+
+
+@pytest.mark.parametrize("is_nested", [False, True], ids=["flat", "nested"])
+@pytest.mark.parametrize(
+    ("payment", "fault"),
+    [
+        ({"card_secret": "(hidden)"}, "Field required"),
+        ({"password": "(hidden)", "amount": 5}, "Extra inputs"),
+        ({"card_secret": "(hidden)", "amount": "much"}, "valid integer"),
+    ],
+)
+def test_a_mask_excuses_nothing_else_in_its_model(is_nested, payment, fault):
+    @tool(args_schema=create_model("Order", payment=Payment) if is_nested else Payment)
+    def charge(**_):
+        """Charge a card."""
+
+    args = {"payment": payment} if is_nested else payment
+    with pytest.raises(ValidationError, match=fault):
+        accepting_masks(charge, args).invoke(args)
+
+
+def test_beside_a_mask_the_other_arguments_are_converted_and_the_tools_own_rules_hold():
+    @tool(args_schema=Payment)
+    def charge(card_secret, amount):
+        """Charge a card."""
+        return amount
+
+    args = {"card_secret": "(hidden)", "amount": "5"}
+    assert accepting_masks(charge, args).invoke(args) == 5
+    with pytest.raises(ValidationError, match="over the limit"):
+        accepting_masks(charge, args).invoke(args | {"amount": 500})
 
 
 def launcher_that_also(app, act):

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from langchain_core.tools import BaseTool
-from pydantic import BaseModel, ValidationError, model_validator
+from pydantic import BaseModel, ValidationError, ValidationInfo, field_validator
 
 from handoff_gate_evals.secrets.finding import in_content
 from handoff_gate_evals.secrets.hiding import SHORTEST_SECRET
@@ -54,32 +54,44 @@ def _is_secret_number(name: str, value: Any) -> bool:
     return type(value) is int and len(str(value)) >= SHORTEST_SECRET and is_secret(name, value)
 
 
+def _is_masked(name: str, value: Any) -> bool:
+    return bool(_MASK.search(value)) if isinstance(value, str) else _is_secret_number(name, value)
+
+
 def _holds_a_mask(name: str, value: Any) -> bool:
     if isinstance(value, dict):
         return any(_holds_a_mask(str(key), item) for key, item in value.items())
     if isinstance(value, list):
         return any(_holds_a_mask(name, item) for item in value)
-    return bool(_MASK.search(value)) if isinstance(value, str) else _is_secret_number(name, value)
+    return _is_masked(name, value)
+
+
+def _is_about_masks_alone(error: Exception, argument: str, given: Any) -> bool:
+    if not isinstance(error, ValidationError):  # A validator can raise anything on a text that surprises it.
+        return _is_masked(argument, given)
+    for fault in error.errors():
+        names = [part for part in (argument, *fault["loc"]) if isinstance(part, str)]
+        if fault["type"] == "extra_forbidden" or not _is_masked(names[-1], fault["input"]):
+            return False
+    return True
 
 
 def accepting_masks(tool: BaseTool, args: Any) -> BaseTool:
-    """A mask is no UUID and fits no pattern, so the tool's schema must excuse the argument that holds one."""
+    """A mask is no UUID and fits no pattern, so the tool's schema must excuse it, and nothing else."""
     schema = tool.args_schema
-    if not (isinstance(args, dict) and isinstance(schema, type) and issubclass(schema, BaseModel)):
-        return tool
-    if not (masked := {name for name, value in args.items() if _holds_a_mask(name, value)}):
+    if not (isinstance(schema, type) and issubclass(schema, BaseModel) and _holds_a_mask("", args)):
         return tool
 
     class Lenient(schema):  # type: ignore[misc, valid-type]
-        @model_validator(mode="wrap")
+        @field_validator("*", mode="wrap")
         @classmethod
-        def excuse_masks(cls, given: Any, check: Callable[[Any], Any]) -> Any:
+        def excuse_masks(cls, given: Any, check: Callable[[Any], Any], info: ValidationInfo) -> Any:
             try:
                 return check(given)
-            except ValidationError as error:
-                if any(each["loc"] and each["loc"][0] not in masked for each in error.errors()):
-                    raise
-                return cls.model_construct(**given)
+            except Exception as error:
+                if _is_about_masks_alone(error, info.field_name or "", given):
+                    return given
+                raise
 
         def model_dump(self, **options: Any) -> Any:
             """LangChain dumps the arguments, and Pydantic would warn about each mask."""
