@@ -2,10 +2,12 @@
 
 import pytest
 from langchain.agents.middleware import PIIMiddleware
-from langgraph.graph import START
+from langgraph.checkpoint.base import BaseCheckpointSaver
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.graph import START, MessagesState, StateGraph
 
 from handoff_gate import HandoffGate
-from tests.plugin.kit import Model, agent, answers, ask, launch, thread
+from tests.plugin.kit import Model, agent, answers, ask, each_turn, launch, thread
 
 
 def playing(*steps):
@@ -86,3 +88,35 @@ def test_nor_does_it_where_that_message_had_been_answered(run, build, bank):
     run(app, ask("Contnue.", id="m2"))
     result = run(app, None, edited_on_a_fork(app, "Continue.", "m2"))
     assert (result["messages"][-1].text, len(bank.paid)) == ("done", 1)
+
+
+def test_nor_where_a_later_turn_has_done_another_job(run, bank):
+    steps = launch(), ConnectionError(), launch(), "done", launch("email Zed"), "done", launch(), "done"
+    app = agent(playing(*steps), [bank.launch], HandoffGate("launch"))
+    cut_off(run, app, ask())
+    run(app, ask("Contnue.", id="m2"))
+    run(app, "Email Zed.")
+    run(app, None, edited_on_a_fork(app, "Continue.", "m2"))
+    assert bank.paid == ["pay Alice", "email Zed"]
+
+
+def test_a_chat_that_waits_at_a_breakpoint_for_each_message_was_not_cut_off(run, build, bank, any_saver):
+    planner = build(each_turn(launch()), [bank.launch], HandoffGate("launch")).builder.compile()
+    builder = StateGraph(MessagesState).add_sequence([("planner", planner), ("human", lambda _: None)])
+    builder.add_edge(START, "planner").add_edge("human", "planner")
+    app = builder.compile(any_saver, interrupt_before=["human"])
+    run(app, "Pay January's rent.")
+    for month in ("February", "March"):
+        app.update_state(thread(), ask(f"Pay {month}'s rent."), as_node="human")
+        run(app, None)
+    assert len(bank.paid) == 3
+
+
+def test_an_update_needs_no_checkpointer_that_can_list(run, build, bank):
+    class Saver(InMemorySaver):
+        list, alist = BaseCheckpointSaver.list, BaseCheckpointSaver.alist
+
+    app = build(each_turn(launch()), [bank.launch], HandoffGate("launch"), checkpointer=Saver())
+    run(app, "Pay January's rent.")
+    run(app, None, app.update_state(thread(), ask("Pay February's rent."), as_node=START))
+    assert len(bank.paid) == 2

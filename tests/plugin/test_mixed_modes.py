@@ -145,6 +145,9 @@ def test_an_async_function_after_a_sync_one_does_not_block_an_async_checkpointer
     steps = [("looking", lambda _: look("Fetch balance 7") and None), paying]
     run_async(StateGraph(MessagesState).add_sequence(steps).add_edge(START, "looking").compile(Saver()))
     assert (bank.paid, bool(threads), current_thread() in threads) == ([ANN], True, False)
+    for each in threads:
+        each.join(30)
+        assert not each.is_alive()
 
 
 def test_nor_does_it_need_one_of_the_loops_threads(bank):

@@ -17,7 +17,7 @@ from handoff_gate._base.compat import (
     as_runnable,
     checkpoint_ids,
     checkpointer,
-    has_error,
+    failed_tasks,
     is_ended_by_update,
     node_counters,
     read_state,
@@ -116,7 +116,7 @@ def test_a_checkpoint_shows_an_error_and_whether_an_update_has_ended_the_run():
     app = builder.compile(saver)
     with pytest.raises(ConnectionError):
         app.invoke({}, thread())
-    assert [has_error(each) for each in saver.list(thread())] == [True, False, False]
+    assert [len(failed_tasks(each)) for each in saver.list(thread())] == [1, 0, 0]
 
     updates = [app.update_state(thread(), {"shared": "new"}, as_node=node) for node in ("first", "fail")]
     assert [is_ended_by_update(saver.get_tuple(each)) for each in updates] == [False, True]

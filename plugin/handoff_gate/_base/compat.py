@@ -84,26 +84,32 @@ def is_end_of_run(saved: CheckpointTuple) -> bool:
 
 
 def is_ended_by_update(saved: CheckpointTuple) -> bool:
-    """Whether `update_state` has left a graph with nothing to do. It does not say what changed."""
+    """Whether `update_state` has left a graph with nothing to do. Its checkpoint lists no changes."""
     return saved.metadata.get("source") == "update" and not any(
         name.startswith("branch:to:") or (name.startswith(("join:", "__pregel_tasks")) and value)
         for name, value in saved.checkpoint["channel_values"].items()
     )
 
 
+def _tasks_that_wrote(saved: CheckpointTuple, wanted: str) -> set[str]:
+    return {task for task, channel, _ in saved.pending_writes or () if channel == wanted}
+
+
 def paused_tasks(saved: CheckpointTuple) -> set[str]:
     """The tasks that have called `interrupt()` at this checkpoint, whether they have been resumed or not."""
-    return {task for task, channel, _ in saved.pending_writes or () if channel == "__interrupt__"}
+    return _tasks_that_wrote(saved, "__interrupt__")
 
 
-def has_error(saved: CheckpointTuple) -> bool:
-    """Whether a task of this step has raised."""
-    return any(channel == "__error__" for _, channel, _ in saved.pending_writes or ())
+def failed_tasks(saved: CheckpointTuple) -> set[str]:
+    """The tasks that have raised at this checkpoint, whether they have run again since or not."""
+    return _tasks_that_wrote(saved, "__error__")
 
 
 def ended_in_a_pause(last: CheckpointTuple) -> bool:
-    """A task that was resumed, and then raised, still shows its pause."""
-    return bool(paused_tasks(last)) and not has_error(last)
+    """A task can show both a pause and an error. Unless it has been resumed, the pause came last."""
+    paused = paused_tasks(last)
+    still_waiting = paused - _tasks_that_wrote(last, RESUME_CHANNEL)
+    return bool(paused) and failed_tasks(last) <= still_waiting
 
 
 def finished_tasks(saved: CheckpointTuple) -> set[str]:

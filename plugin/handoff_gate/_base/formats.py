@@ -55,6 +55,10 @@ class Turn(NamedTuple):
         fields = {name: record[name] for name in cls._fields if name in record}
         return cls(**{**fields, "gated": tuple(record.get("gated", ()))})
 
+    def is_edit_of(self, earlier: "Turn") -> bool:
+        """Whether the user's message that began the `earlier` turn has begun this one too."""
+        return self.turn is not None and self.turn == earlier.turn
+
     def record(self, attempts: Iterable[Attempt] = (), *, with_results: bool = False) -> Stored:
         names = (*FIELDS, "writes", "content") if with_results else (*FIELDS, "writes")
         rows = {each.key: dump(each, names) | {"goal": capped(each.goal)} for each in attempts}

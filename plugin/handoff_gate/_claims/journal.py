@@ -7,7 +7,7 @@ it. So the graph's checkpoints stay as they are, and deleting a thread deletes i
 import asyncio
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
-from functools import cached_property, partial
+from functools import partial
 from itertools import count
 from typing import Any
 from uuid import uuid4
@@ -106,12 +106,12 @@ class Journal:
         if self._loop:
             return await getattr(self.saver, f"a{method}")(*arguments)
         # On its own event loop, an async checkpointer's sync method would wait for good.
-        return await blocking(partial(getattr(self.saver, method), *arguments), self._own_thread)
-
-    @cached_property
-    def _own_thread(self) -> ThreadPoolExecutor:
-        """The loop's threads may all be running nodes that wait for this very save."""
-        return ThreadPoolExecutor(1)
+        # The loop's threads may all be running nodes that wait for this very save.
+        own_thread = ThreadPoolExecutor(1)
+        try:
+            return await blocking(partial(getattr(self.saver, method), *arguments), own_thread)
+        finally:
+            own_thread.shutdown(wait=False)
 
     async def _wait_for(self, saving: Future[None]) -> None:
         """The entry is being saved on the planner's loop. Blocking code on that loop cannot wait for it."""

@@ -60,7 +60,7 @@ class _Finder:
     moment: Moment
 
     async def open(self) -> TurnLog:
-        last = await self._last_turn()
+        last = in_state = await self._last_turn()
         # A turn may have been cut off before the graph's state had any word of it.
         unsaved = await self._newer_in_journal(last)
         if unsaved and await descends_from(unsaved.id):
@@ -69,13 +69,16 @@ class _Finder:
         log = await self._load(turn)
         invocation().logs[turn.id, log.depth] = log
         if own_graph():
-            enter_lane(log, last, self.options.tools, self._given(with_values=True))
+            enter_lane(log, last, self.options.tools, self._retry_key())
         if (
             (earlier := unsaved or last)
             and turn.id not in (earlier.id, last and last.id)
             and not turn.is_named
         ):
             await self._inherit(log, earlier)
+            # An edited request takes the place of its turn, and keeps what that turn had taken over.
+            if edited := next((each for each in (earlier, in_state) if each and turn.is_edit_of(each)), None):
+                await log.inherit(await self._load(edited), with_own_jobs=False)
         return log
 
     async def _newer_in_journal(self, last: Turn | None) -> Turn | None:
@@ -91,8 +94,6 @@ class _Finder:
         was_broken_off = place and compat.breaks_a_run_off(self.messages[place - 1])
         if before.has_paused_worker or was_broken_off or await follows_a_cut_off_run(last.id):
             await log.inherit(before)
-        elif last.turn and log.turn.turn == last.turn:  # An edited request takes the place of that turn.
-            await log.inherit(before, with_own_jobs=False)
 
     async def _load(self, turn: Turn) -> TurnLog:
         depth = worker_depth()
@@ -113,7 +114,7 @@ class _Finder:
             return Turn.of(record)
         if not own_graph():
             return None
-        return await earlier_turn(self.options.tools, self._inputs(), self._given(with_values=True))
+        return await earlier_turn(self.options.tools, self._branch_key(), self._retry_key())
 
     async def _current_turn(self, last: Turn | None) -> Turn:
         messages, moment = self.messages, self.moment
@@ -186,10 +187,15 @@ class _Finder:
             )
         return turn._replace(branch=self._branch()) if own_graph() else turn
 
-    def _inputs(self) -> str:
-        return self._given(with_values=self.moment.startswith("agent") or bool(self.options.turn))
+    def _branch_key(self) -> str:
+        """Tells which branch of a fan-out a planner is on."""
+        return self._digest_of_input(with_values=self.moment.startswith("agent") or bool(self.options.turn))
 
-    def _given(self, *, with_values: bool) -> str:
+    def _retry_key(self) -> str:
+        """A retry has the same key as the run that failed."""
+        return self._digest_of_input(with_values=True)
+
+    def _digest_of_input(self, *, with_values: bool) -> str:
         given = [contents_of(message) for message in self.messages if message.type in ("system", "human")]
         values = self.state.items() if with_values and isinstance(self.state, Mapping) else ()
         scalars = sorted(
@@ -199,7 +205,7 @@ class _Finder:
 
     def _branch(self) -> str:
         """Names a planner inside a larger graph by its input, and its number among those with that input."""
-        inputs, graph = self._inputs(), own_graph()
+        inputs, graph = self._branch_key(), own_graph()
         around = [checkpoint for name, checkpoint in compat.checkpoint_ids().items() if name != graph]
         with invocation().lock:
             siblings = invocation().siblings[inputs, *around]

@@ -6,6 +6,7 @@ The history cannot tell that alone, because graphs also write `HumanMessage`s of
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from itertools import takewhile
 from typing import Any
@@ -42,14 +43,18 @@ async def unfinished_before(start: str | None) -> CheckpointTuple | None:
     saved = await _saved(start) if start else None
     if saved is None or (source := saved.metadata.get("source")) not in ("input", "update"):
         return None
+    if source == "input":
+        return await _if_unfinished(await _parent(saved))
     # An edit forks from the middle of a run, which says nothing of how that run ended.
-    return await _if_unfinished(await (_last_step_before(saved) if source == "update" else _parent(saved)))
+    last = await _last_step_before(saved)
+    # A chat that waits at `interrupt_before` for each update is unfinished too, and shows neither of these.
+    return last if last and (compat.failed_tasks(last) or compat.paused_tasks(last)) else None
 
 
 async def has_raised(graph: str) -> bool:
     """Whether this run of a subgraph has failed."""
     saved = await _saved(None, graph)
-    return saved is not None and compat.has_error(saved)
+    return saved is not None and bool(compat.failed_tasks(saved))
 
 
 async def was_updated(since: str) -> bool:
@@ -204,10 +209,12 @@ async def _last_step_before(update: CheckpointTuple) -> CheckpointTuple | None:
     assert saver, "It has saved this update."
     graph: RunnableConfig = {"configurable": {"thread_id": thread_id(), "checkpoint_ns": ""}}
     query: dict[str, Any] = {"filter": {"source": "loop"}, "before": update.config, "limit": 1}
-    if is_sync():
-        found = list(saver.list(graph, **query))
-    else:
-        found = [each async for each in saver.alist(graph, **query)]
+    found: list[CheckpointTuple] = []
+    with suppress(NotImplementedError):  # A graph runs on a checkpointer that cannot list.
+        if is_sync():
+            found = list(saver.list(graph, **query))
+        else:
+            found = [each async for each in saver.alist(graph, **query)]
     return next(iter(found), None)
 
 

@@ -24,7 +24,7 @@ class Lane:
     place: Place
     log: TurnLog | None = None
     is_taken: bool = False
-    given: str = ""
+    retry_key: str = ""
     """A digest of the messages and plain values that this run was given."""
 
     @property
@@ -32,17 +32,17 @@ class Lane:
         return self.is_taken or (self.log is not None and self.log.is_planning)
 
 
-async def earlier_turn(tools: Sequence[str], inputs: str, given: str) -> Turn | None:
+async def earlier_turn(tools: Sequence[str], branch_key: str, retry_key: str) -> Turn | None:
     """The turn of the run that this one follows, in this `invoke` or else in the thread's journal."""
     lanes, place = _lanes(tools), _place()
     heading = {} if lanes else await newest_heading()
     if heading.get("planner") == list(tools) and not lanes:  # Another task may have added one meanwhile.
         lanes.append(Lane(Turn.of(heading["record"]), heading["place"]))
-    failed = await _failed_try(lanes, place, given)
+    failed = await _failed_try(lanes, place, retry_key)
     with invocation().lock:
         ahead = [lane for lane in lanes if _relation(lane.place, place) != "parallel"]
         if len(ahead) > 1:  # After a fan-out, only its input tells which of the branches this run follows.
-            ahead = [lane for lane in ahead if lane.turn.branch.startswith(inputs)]
+            ahead = [lane for lane in ahead if lane.turn.branch.startswith(branch_key)]
         for lane in ahead:
             is_beside = lane.is_busy and _relation(lane.place, place) == "same task"
             if not is_beside or (lane is failed and not lane.is_taken):
@@ -51,23 +51,23 @@ async def earlier_turn(tools: Sequence[str], inputs: str, given: str) -> Turn | 
     return None
 
 
-async def _failed_try(lanes: Sequence[Lane], place: Place, given: str) -> Lane | None:
+async def _failed_try(lanes: Sequence[Lane], place: Place, retry_key: str) -> Lane | None:
     """A `RetryPolicy` runs a failed subgraph afresh, in the same task and on the same input.
 
     Only an agent sees its own run fail, so any other planner still seems to be busy.
     """
     for lane in lanes[::-1]:
-        if lane.given == given and lane.is_busy and _relation(lane.place, place) == "same task":
+        if lane.retry_key == retry_key and lane.is_busy and _relation(lane.place, place) == "same task":
             return lane if await has_raised("|".join(task for _, task in lane.place)) else None
     return None
 
 
-def enter_lane(log: TurnLog, last: Turn | None, tools: Sequence[str], given: str) -> None:
+def enter_lane(log: TurnLog, last: Turn | None, tools: Sequence[str], retry_key: str) -> None:
     lanes, place = _lanes(tools), _place()
     log.heading = {"planner": list(tools), "place": place}
     with invocation().lock:
         lanes[:] = [lane for lane in lanes if lane.turn.id not in (log.turn.id, last and last.id)]
-        lanes.append(Lane(log.turn, place, log, given=given))
+        lanes.append(Lane(log.turn, place, log, retry_key=retry_key))
         log.is_planning = True
 
 
