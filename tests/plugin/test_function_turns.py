@@ -58,13 +58,15 @@ def test_so_does_one_whose_node_asks_for_approval_and_then_pays(bank):
     assert len(bank.paid) == 1
 
 
-def test_a_node_that_raised_and_then_paused_has_cut_nothing_off(bank):
-    fail = failing_once()
-    app = chain(paying(bank), lambda state: fail(state) or approval(state), saver=InMemorySaver())
-    assert next(endings(app, ["Pay January's rent."])) == "ConnectionError"
-    assert "__interrupt__" in run_sync(app, None)
-    run_sync(app, "Pay February's rent.")
-    assert len(bank.paid) == 2
+@pytest.mark.parametrize("is_by_id", [False, True])
+def test_a_subgraph_that_is_resumed_and_then_raises_cuts_its_turn_off(bank, is_by_id):
+    app = chain(paying(bank), chain(approval, failing_once()), saver=InMemorySaver())
+    [pause] = run_sync(app)["__interrupt__"]
+    answer = Command(resume={pause.id: "yes"} if is_by_id else "yes")
+    assert (list(endings(app, [answer, "Continue."])), len(bank.paid)) == (
+        ["ConnectionError", "NotStarted"],
+        1,
+    )
 
 
 def test_a_turn_that_ends_well_after_the_hold_frees_the_job(bank):

@@ -28,10 +28,12 @@ _ABOUT_A_SECRET = re.compile(
     r"|region|version|backend|prefix)$"
     r"|^(use|require|enable|allow|show|has|is) "
 )
-_ISSUE_OR_FILE = re.compile(r"[A-Z][A-Z0-9]*-\d+|[a-z_-]+/\S+|\S+\.[a-z][a-z0-9]{1,6}")
+_ISSUE_OR_FILE = re.compile(
+    r"[A-Z][A-Z\d]{1,9}-\d+"  # SHOP-1234
+    r"|\S+\.([a-z]{2,7}|mp[34])"  # Report2025.pdf
+    r"|[a-z\d_=.-]+/[a-z\d_=./-]*"  # A path has no capital, which a key in Base64 has.
+)
 """What an issue tracker and an object store mean by a plain `key`."""
-_MIXED_RUN = re.compile(r"(?=[a-z\d]{0,40}[A-Z])(?=[A-Za-z]{0,40}\d)[A-Za-z\d]{12}")
-"""Twelve or more letters and digits in a row, with a capital and a digit among them."""
 _STAGE = re.compile(r"( (prod|production|staging|dev|test|live|old|new|base|value))+$")
 _SCHEME = re.compile(r"(?i)(bearer|basic|token) +\S+")
 KEY_PREFIX = r"(?:sk|rk|gsk|hf|gh[opsu]|github_pat|glpat|xox[abps]|xai|tvly|lsv2|pplx|whsec)[-_]"
@@ -69,7 +71,7 @@ def is_secret(name: str, given: object) -> bool:
         return True
     if name == "PWD" or _ABOUT_A_SECRET.search(words) or not _HOLDS_POSSIBLE.search(words):
         return False
-    if name.lower() == "key" and _ISSUE_OR_FILE.fullmatch(value) and not _MIXED_RUN.search(value):
+    if name.lower() == "key" and _ISSUE_OR_FILE.fullmatch(value):
         return False
     if _ENDS_SURE.search(words) or looks_random(value) or _SCHEME.fullmatch(value):
         return True

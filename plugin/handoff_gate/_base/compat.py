@@ -106,10 +106,8 @@ def failed_tasks(saved: CheckpointTuple) -> set[str]:
 
 
 def ended_in_a_pause(last: CheckpointTuple) -> bool:
-    """A task can show both a pause and an error. Unless it has been resumed, the pause came last."""
-    paused = paused_tasks(last)
-    still_waiting = paused - _tasks_that_wrote(last, RESUME_CHANNEL)
-    return bool(paused) and failed_tasks(last) <= still_waiting
+    """A step can show both a pause and an error, in no order. The error counts, or a job could run twice."""
+    return bool(paused_tasks(last)) and not failed_tasks(last)
 
 
 def finished_tasks(saved: CheckpointTuple) -> set[str]:

@@ -51,10 +51,22 @@ def test_a_secret_is_hidden_however_it_is_quoted(quoted):
         "**Pass:** billing, <pass>LH1234</pass>, docker run -u 1000:1000, changed password 2024-05-01",
         "A key file begins with -----BEGIN PRIVATE KEY-----, as in commit 8f3a9c1e5b2d4e8f.",
         '**Key:** SHOP-1234, <Key>logs/8f3a9c1e5b2d4e8f.gz</Key>, {"key": "SHOP-1234"}',
+        '[{"key": "all/AnnualReport2025.pdf"}, {"key": "20260104T101500Z.tar"}, {"key": "a/8f3a9c1e5b2d"}]',
         "[" * 1000 + "]" * 1000,
         "\\" * 5000 + '"',
     ],
-    ids=["prose", "outcomes", "ids", "row", "near a name", "no key", "other keys", "deep", "escapes"],
+    ids=[
+        "prose",
+        "outcomes",
+        "ids",
+        "row",
+        "near a name",
+        "no key",
+        "other keys",
+        "files",
+        "deep",
+        "escapes",
+    ],
 )
 def test_other_text_stays_as_it_is(text):
     assert safe_text(text) == text

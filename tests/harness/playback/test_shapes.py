@@ -452,12 +452,13 @@ def test_writes_that_differ_only_in_a_secret_stay_different(app, cases_of, play,
         (Annotated[str, Field(pattern="^tok_")], "tok_1Nq8Zk2eZvKYlo2C"),
         (Annotated[int, Field(ge=100_000, le=999_999)], 482913),
         (Annotated[int, Field(ge=2000)], 4829),
+        (Annotated[int, Field(ge=2000)] | bool, 4829),
         (Annotated[str, AfterValidator(lambda text: UUID(text).hex)], "7f3a9c1e-5b2d-4e8f-a6c0-1d9b3e7f5a2c"),
         (Annotated[str, AfterValidator(lambda text: text.split("_")[1])], "tok_1Nq8Zk2eZvKYlo2C"),
         (list[UUID], ["7f3a9c1e-5b2d-4e8f-a6c0-1d9b3e7f5a2c"]),
         (create_model("Card", number=UUID), {"number": "7f3a9c1e-5b2d-4e8f-a6c0-1d9b3e7f5a2c"}),
     ],
-    ids=["uuid", "pattern", "number", "range", "validator", "careless validator", "list", "model"],
+    ids=["uuid", "pattern", "number", "range", "union", "validator", "careless validator", "list", "model"],
 )
 def test_a_hidden_secret_passes_the_tools_schema(app, cases_of, play, kind, secret):
     @tool
@@ -492,6 +493,7 @@ def test_a_mask_excuses_no_other_argument():
 class Payment(BaseModel, extra="forbid"):
     card_secret: UUID | None = None
     amount: int
+    note: str = Field("", max_length=5)
 
     @model_validator(mode="after")
     def within_the_limit(self):
@@ -506,6 +508,7 @@ class Payment(BaseModel, extra="forbid"):
         ({"card_secret": "(hidden)"}, "Field required"),
         ({"password": "(hidden)", "amount": 5}, "Extra inputs"),
         ({"card_secret": "(hidden)", "amount": "much"}, "valid integer"),
+        ({"amount": 5, "note": "The password is (hidden)."}, "at most 5 characters"),
     ],
 )
 def test_a_mask_excuses_nothing_else_in_its_model(is_nested, payment, fault):
@@ -520,11 +523,11 @@ def test_a_mask_excuses_nothing_else_in_its_model(is_nested, payment, fault):
 
 def test_beside_a_mask_the_other_arguments_are_converted_and_the_tools_own_rules_hold():
     @tool(args_schema=Payment)
-    def charge(card_secret, amount):
+    def charge(card_secret, amount, note):
         """Charge a card."""
         return amount
 
-    args = {"card_secret": "(hidden)", "amount": "5"}
+    args = {"card_secret": "(hidden)", "amount": "5", "note": "(hidden)"}
     assert accepting_masks(charge, args).invoke(args) == 5
     with pytest.raises(ValidationError, match="over the limit"):
         accepting_masks(charge, args).invoke(args | {"amount": 500})

@@ -71,7 +71,12 @@ def _is_about_masks_alone(error: Exception, argument: str, given: Any) -> bool:
         return _is_masked(argument, given)
     for fault in error.errors():
         names = [part for part in (argument, *fault["loc"]) if isinstance(part, str)]
-        if fault["type"] == "extra_forbidden" or not _is_masked(names[-1], fault["input"]):
+        if fault["type"] == "extra_forbidden" or not any(_is_masked(name, fault["input"]) for name in names):
+            return False
+        if (
+            fault["type"] == "string_too_long"
+            and len(_MASK.sub("", fault["input"])) > fault["ctx"]["max_length"]
+        ):
             return False
     return True
 
