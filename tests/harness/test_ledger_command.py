@@ -29,6 +29,7 @@ def test_an_operator_lists_an_unknown_claim_and_lets_its_job_run_again(tmp_path)
     assert (refused.returncode, "is done" in refused.stderr) == (2, True)
 
 
+@pytest.mark.full
 def test_a_mistyped_file_is_not_made(tmp_path):
     refused = handoff_gate("ledger", "sqlite:///leger.db", cwd=tmp_path)
     assert (refused.returncode, "no ledger at leger.db" in refused.stderr) == (2, True)

@@ -86,6 +86,7 @@ def test_tasks_overlap_but_never_two_episodes_of_one_task_and_the_run_says_so(pl
 @pytest.mark.parametrize(
     ("budget", "episodes"), [("run_tokens = 5000", 5000 / 550), ("run_cost = 0.02", 0.02 / 0.0014)]
 )
+@pytest.mark.full
 def test_a_parallel_run_passes_its_budget_by_less_than_one_episode(play, budget, episodes):
     with LookupServer(turns=4, seconds=0.02) as server:
         result = play(server, f"{SIMPLE}[budget]\n{budget}\n", 60)

@@ -91,6 +91,7 @@ def test_a_dry_run_finds_a_factory_that_cannot_build_its_graph(start):
         start('[arms.a]\ngraph = "tests.harness.test_own_agents:uncompiled"\n', dry_run=True)
 
 
+@pytest.mark.full
 def test_a_run_grows_and_each_episode_is_paid_for_once(start):
     first, calls = start(limit=3, arms=["b"])
     assert (calls, first.report.summary["arms"]["b"]["episodes"]) == (3 * 2, 3)

@@ -98,6 +98,7 @@ def long_episode(tmp_path, monkeypatch):
     return play
 
 
+@pytest.mark.full
 def test_bytes_grow_in_step_with_the_episode_and_every_prompt_is_there(long_episode):
     (short, _), (long, requests) = long_episode(10), long_episode(100)
     assert long.stat().st_size <= 12 * short.stat().st_size
@@ -117,6 +118,7 @@ def span_ids(folder):
     return sorted(each.id for path in (folder / "traces").iterdir() for each in read_trace(path).observations)
 
 
+@pytest.mark.full
 def test_a_server_gets_the_same_traces_with_tags_and_scores(tmp_path, monkeypatch, caplog):
     with LangfuseServer() as server:
         folder = run_with(server, tmp_path, monkeypatch)
@@ -146,6 +148,7 @@ def test_a_failing_server_costs_a_warning_and_no_episode(tmp_path, monkeypatch, 
     assert server.env["LANGFUSE_SECRET_KEY"] not in caplog.text
 
 
+@pytest.mark.full
 def test_every_score_goes_to_its_traces_environment_on_a_server_that_takes_one_at_a_time(
     tmp_path, monkeypatch
 ):
@@ -164,6 +167,7 @@ def test_every_score_goes_to_its_traces_environment_on_a_server_that_takes_one_a
     assert {score["environment"] for score in server.scores.values()} == {"evals"}
 
 
+@pytest.mark.full
 def test_a_resumed_run_sends_what_a_server_lacks_and_nothing_twice(tmp_path, monkeypatch, caplog):
     monkeypatch.setattr(uplink, "REQUEST_CHARS", 3000)  # so that a trace can arrive in part
     faults = cycle([None, Fault(401)])

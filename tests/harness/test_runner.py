@@ -42,6 +42,7 @@ def test_a_question_to_a_human_stops_only_the_attended_planner(tmp_path, out):
     assert stops == {"plan": ("waiting_for_human", False), "gated": ("finished", True)}
 
 
+@pytest.mark.full
 def test_jobs_change_no_result(tmp_path):
     cohort = cohort_file(tmp_path, SIMPLE + PLANNERS, count=4, pause=0.01)
     alone, together = (run(cohort, out=tmp_path / str(jobs), jobs=jobs).folder for jobs in (1, 8))

@@ -103,6 +103,7 @@ def test_a_secret_is_found_wherever_people_put_it(monkeypatch, name, value, secr
 
 
 @given(st.text(st.characters(codec="utf-8", exclude_categories=["Cc"]), max_size=20))
+@pytest.mark.full
 def test_a_secret_is_hidden_however_it_was_escaped(middle):
     secret = f"zq1{middle}9qz"
     secrets = Secrets({"password": secret})

@@ -168,6 +168,7 @@ def test_an_unfinished_ablation_gives_no_label(tmp_path):
 
 
 @pytest.mark.parametrize(("tasks", "label"), [(8, "no_effect"), (20, "redundant")])
+@pytest.mark.full
 def test_with_a_real_model_a_label_takes_enough_tasks_to_stand_out_from_noise(tasks, label):
     rng = np.random.default_rng(0)
     runs = [noisy_ablation(rng, tasks, duplicates=1) for _ in range(5)]

@@ -216,6 +216,7 @@ ANY_JSON = st.recursive(
 
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(st.sampled_from(KEYS), ANY_JSON, st.booleans())
+@pytest.mark.full
 def test_any_log_gives_a_report_or_a_message(tmp_path, key, value, is_inspect):
     episode = {"id": 1, "success": True, "scores": {"s": {"value": "C"}}, key: value}
     log = {"eval": {}, "samples": [episode]} if is_inspect else {"individual": {"a_1": episode}}

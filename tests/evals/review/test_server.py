@@ -246,6 +246,7 @@ def openapi(shared_data):
     return as_json_schema(yaml.load(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader)))
 
 
+@pytest.mark.full
 def test_requests_and_replies_follow_the_openapi_file(server, thrice, openapi):
     def validate(instance, part):
         schema = part["content"]["application/json"]["schema"]
