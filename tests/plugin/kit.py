@@ -86,6 +86,18 @@ def says(*steps):
     return Model(script=lambda _: next(remaining))
 
 
+def playing(*steps):
+    """A model that takes these steps, and raises those that are errors."""
+    remaining = iter(steps)
+
+    def script(_):
+        if isinstance(step := next(remaining), Exception):
+            raise step
+        return step
+
+    return Model(script=script)
+
+
 def each_turn(*steps):
     """A model with no memory: it finds its place by counting its messages since the user's last."""
 

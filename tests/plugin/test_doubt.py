@@ -20,6 +20,7 @@ from tests.plugin.kit import (
     delegating_to,
     errors_as_messages,
     launch,
+    playing,
     run_sync,
     says,
     task,
@@ -33,18 +34,11 @@ PAY = call("shell", goal="Alice")
 
 def worker(bank, *steps, **options):
     """An agent that takes these steps. An exception among them is raised by its model."""
-    remaining = iter(steps)
-
-    def script(_):
-        if isinstance(step := next(remaining), Exception):
-            raise step
-        return step
-
     look = both_ways(lambda: "seen", "look")
     look.metadata = {"readOnlyHint": True}
     shell = both_ways(bank.work, "shell")
     login = both_ways(lambda password: "ok", "login")
-    return delegating_to(create_agent(Model(script=script), [shell, look, login], **options))
+    return delegating_to(create_agent(playing(*steps), [shell, look, login], **options))
 
 
 @pytest.mark.parametrize("retry", ["pay Alice", "send Alice $20"])

@@ -7,19 +7,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
 
 from handoff_gate import HandoffGate
-from tests.plugin.kit import Model, agent, answers, ask, each_turn, launch, thread
-
-
-def playing(*steps):
-    """A model that takes these steps, and raises those that are errors."""
-    remaining = iter(steps)
-
-    def script(_):
-        if isinstance(step := next(remaining), Exception):
-            raise step
-        return step
-
-    return Model(script=script)
+from tests.plugin.kit import agent, answers, ask, each_turn, launch, playing, thread
 
 
 def edited_on_a_fork(app, text, message_id):

@@ -7,7 +7,7 @@ so `run_sync` takes it to its end on the calling thread, with no event loop.
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Iterator
-from concurrent.futures import Executor
+from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
 from typing import Any, ParamSpec, TypeVar, cast
 
@@ -92,11 +92,14 @@ def waits() -> Iterator[float]:
         wait = min(2 * wait, _LONGEST_WAIT)
 
 
-async def blocking(function: Callable[[], T], threads: Executor | None = None) -> T:
+async def blocking(function: Callable[[], T], *, on_own_thread: bool = False) -> T:
     """Calls off the event loop. The call always runs, and a cancellation waits only briefly for it."""
     if is_sync():
         return function()
-    running = asyncio.get_running_loop().run_in_executor(threads, function)
+    own_thread = ThreadPoolExecutor(1) if on_own_thread else None
+    running = asyncio.get_running_loop().run_in_executor(own_thread, function)
+    if own_thread:
+        own_thread.shutdown(wait=False)  # The thread ends once it has made the call.
     running.add_done_callback(lambda done: done.cancelled() or done.exception())  # Nobody may be waiting.
     try:
         return await asyncio.shield(running)

@@ -5,7 +5,7 @@ it. So the graph's checkpoints stay as they are, and deleting a thread deletes i
 """
 
 import asyncio
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, wait
 from contextlib import suppress
 from functools import partial
 from itertools import count
@@ -107,11 +107,7 @@ class Journal:
             return await getattr(self.saver, f"a{method}")(*arguments)
         # On its own event loop, an async checkpointer's sync method would wait for good.
         # The loop's threads may all be running nodes that wait for this very save.
-        own_thread = ThreadPoolExecutor(1)
-        try:
-            return await blocking(partial(getattr(self.saver, method), *arguments), own_thread)
-        finally:
-            own_thread.shutdown(wait=False)
+        return await blocking(partial(getattr(self.saver, method), *arguments), on_own_thread=True)
 
     async def _wait_for(self, saving: Future[None]) -> None:
         """The entry is being saved on the planner's loop. Blocking code on that loop cannot wait for it."""

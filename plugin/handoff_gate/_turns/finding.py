@@ -6,6 +6,7 @@ several the thread's checkpoints show which was a resume (`inputs.py`).
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal
 
 from langchain_core.messages import AIMessage
@@ -69,7 +70,7 @@ class _Finder:
         log = await self._load(turn)
         invocation().logs[turn.id, log.depth] = log
         if own_graph():
-            enter_lane(log, last, self.options.tools, self._retry_key())
+            enter_lane(log, last, self.options.tools, self._retry_key)
         if (
             (earlier := unsaved or last)
             and turn.id not in (earlier.id, last and last.id)
@@ -114,7 +115,7 @@ class _Finder:
             return Turn.of(record)
         if not own_graph():
             return None
-        return await earlier_turn(self.options.tools, self._branch_key(), self._retry_key())
+        return await earlier_turn(self.options.tools, self._branch_key, self._retry_key)
 
     async def _current_turn(self, last: Turn | None) -> Turn:
         messages, moment = self.messages, self.moment
@@ -187,10 +188,12 @@ class _Finder:
             )
         return turn._replace(branch=self._branch()) if own_graph() else turn
 
+    @cached_property
     def _branch_key(self) -> str:
         """Tells which branch of a fan-out a planner is on."""
         return self._digest_of_input(with_values=self.moment.startswith("agent") or bool(self.options.turn))
 
+    @cached_property
     def _retry_key(self) -> str:
         """A retry has the same key as the run that failed."""
         return self._digest_of_input(with_values=True)
@@ -205,7 +208,7 @@ class _Finder:
 
     def _branch(self) -> str:
         """Names a planner inside a larger graph by its input, and its number among those with that input."""
-        inputs, graph = self._branch_key(), own_graph()
+        inputs, graph = self._branch_key, own_graph()
         around = [checkpoint for name, checkpoint in compat.checkpoint_ids().items() if name != graph]
         with invocation().lock:
             siblings = invocation().siblings[inputs, *around]

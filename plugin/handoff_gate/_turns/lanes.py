@@ -27,9 +27,9 @@ class Lane:
     retry_key: str = ""
     """A digest of the messages and plain values that this run was given."""
 
-    @property
-    def is_busy(self) -> bool:
-        return self.is_taken or (self.log is not None and self.log.is_planning)
+    def is_busy_in_task(self, place: Place) -> bool:
+        is_busy = self.is_taken or (self.log is not None and self.log.is_planning)
+        return is_busy and _relation(self.place, place) == "same task"
 
 
 async def earlier_turn(tools: Sequence[str], branch_key: str, retry_key: str) -> Turn | None:
@@ -44,8 +44,7 @@ async def earlier_turn(tools: Sequence[str], branch_key: str, retry_key: str) ->
         if len(ahead) > 1:  # After a fan-out, only its input tells which of the branches this run follows.
             ahead = [lane for lane in ahead if lane.turn.branch.startswith(branch_key)]
         for lane in ahead:
-            is_beside = lane.is_busy and _relation(lane.place, place) == "same task"
-            if not is_beside or (lane is failed and not lane.is_taken):
+            if not lane.is_busy_in_task(place) or (lane is failed and not lane.is_taken):
                 lane.place, lane.is_taken = place, True
                 return lane.turn
     return None
@@ -57,7 +56,7 @@ async def _failed_try(lanes: Sequence[Lane], place: Place, retry_key: str) -> La
     Only an agent sees its own run fail, so any other planner still seems to be busy.
     """
     for lane in lanes[::-1]:
-        if lane.retry_key == retry_key and lane.is_busy and _relation(lane.place, place) == "same task":
+        if lane.retry_key == retry_key and lane.is_busy_in_task(place):
             return lane if await has_raised("|".join(task for _, task in lane.place)) else None
     return None
 
